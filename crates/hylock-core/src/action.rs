@@ -1,0 +1,191 @@
+//! What goes into a [`Host`](crate::Host) and what comes out.
+
+use serde::{Deserialize, Serialize};
+
+use crate::format::{Profile, SlotState};
+use crate::{HostId, Instant, Io, Label, Message, Mode, Purpose, Slot, Uuid, Value};
+
+/// How far a pulse sets the token ceiling ahead. Each death skips up to this many tokens, so they
+/// stay below 2^53 for eight million deaths.
+pub const TOKEN_WINDOW: u64 = 1 << 30;
+
+/// Everything that a host is told before it joins.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Config {
+    /// What its heartbeat says of it.
+    pub profile: Profile,
+    /// Fresh random bits for every host. Two hosts with one seed could both win a slot.
+    pub seed: Uuid,
+    /// Owners that ran on this machine and whose node and guard have both exited. Their slots are
+    /// preferred, and reused even after a crash, since no write of theirs can still land.
+    pub former_owners: Vec<Uuid>,
+    /// Whether to wait while live hosts fill every slot.
+    pub wait_for_slot: bool,
+    /// Join this slot or none.
+    pub only_slot: Option<Slot>,
+    /// [`TOKEN_WINDOW`], unless a test wants to reach the ceiling.
+    pub token_window: u64,
+}
+
+/// Who is asking, for display.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Holder {
+    /// Its process.
+    pub pid: u32,
+    /// Its command, or whatever it likes.
+    pub label: Label,
+}
+
+/// A request for a lock.
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    /// From 1 to [`NAME_MAX`](crate::NAME_MAX) bytes.
+    pub name: &'a str,
+    /// The mode to hold it in.
+    pub mode: Mode,
+    /// Whether to be refused, instead of waiting, if the lock is in use.
+    pub is_try: bool,
+    /// Who is asking.
+    pub holder: Holder,
+}
+
+/// Names one request, and the hold that it becomes. A host never uses one twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Handle {
+    pub(crate) row: u32,
+    pub(crate) serial: u64,
+}
+
+/// A lock, held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Grant {
+    /// The mode now held.
+    pub mode: Mode,
+    /// Above the token of every earlier conflicting grant of this lock.
+    pub token: u64,
+    /// Whether a writer may have died holding the lock.
+    pub abandoned: bool,
+    /// The lock's value. It is current in every mode that conflicts with protected write.
+    pub value: Value,
+}
+
+/// Why a request, a conversion or a change of value came to nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Refusal {
+    /// A try met a holder or an earlier waiter.
+    Busy,
+    /// An earlier conversion waits for this hold to end.
+    Deadlock,
+    /// This host's cell in the lock's row has no room, and no idle claim to evict.
+    RowFull,
+    /// The caller cancelled it.
+    Cancelled,
+    /// The name is empty or too long.
+    BadName,
+    /// The hold is not in a mode that may set the value.
+    NotSoleWriter,
+    /// No such hold, or its last call is still unanswered.
+    BadHandle,
+    /// The host has not joined, is leaving or has lapsed.
+    NoLease,
+}
+
+/// How a hold ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Ending {
+    /// The holder finished its work.
+    Normal,
+    /// The holder died or gave up. A writer leaves the lock abandoned.
+    Abandoned,
+}
+
+/// Why a lease is over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum Lapse {
+    /// The deadline passed while the host was not running.
+    #[error("this host did not run for a whole lease")]
+    Paused,
+    /// No pulse completed in time.
+    #[error("the storage took no heartbeat for the whole ride-through")]
+    StorageLost,
+    /// Its slot shows another owner.
+    #[error("another host is in this host's slot")]
+    SlotTaken,
+    /// Its slot shows an older pulse than one that had completed.
+    #[error("the storage went back to an older state")]
+    RolledBack,
+    /// A verdict names it.
+    #[error("this host was declared dead")]
+    Broken,
+    /// The storage holds another lockspace now.
+    #[error("the lockspace was removed, replaced or formatted again")]
+    SpaceReplaced,
+    /// The guard is gone or has fired.
+    #[error("this host's guard process ended")]
+    GuardLost,
+}
+
+/// Why no slot could be had.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum JoinError {
+    /// Every slot is taken.
+    NoSlot {
+        /// How many have hosts that are not known to be dead.
+        live: usize,
+        /// Those that need `forget`: their host crashed, or a race shut their door.
+        stuck: Vec<Slot>,
+        /// Those whose heartbeat cannot be read.
+        damaged: Vec<Slot>,
+    },
+    /// I/O kept failing.
+    Storage,
+    /// The storage holds another lockspace now.
+    SpaceReplaced,
+}
+
+/// What a guard needs to free the slot of a node that has exited: see [`Stopper`](crate::Stopper).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Tenure {
+    /// The host that this attempt makes, if it wins.
+    pub host: HostId,
+    /// The attempt.
+    pub owner: Uuid,
+    /// The heartbeat that the attempt found free: its owner, state and pulse.
+    pub(crate) found: (Uuid, SlotState, u64),
+    /// At least every token that earlier hosts of the slot drew.
+    pub(crate) ceiling: u64,
+    /// At least every token that those of them drew who died.
+    pub(crate) dead_ceiling: u64,
+}
+
+/// What a host asks of its driver, which must act in the order given.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Action {
+    /// Start this, and report to [`Host::handle_io`](crate::Host::handle_io).
+    Io(Purpose, Io),
+    /// Send this, dialling if need be. Losing it is safe.
+    Send(HostId, Message),
+    /// The host is about to try a slot's door. Tell the guard and the machine's state folder.
+    Tenure(Tenure),
+    /// Every slot is taken, and the host waits for one. Said once.
+    WaitingForSlot,
+    /// Holders must be told to stop at this time, and be gone one grace later. Tell the guard.
+    Deadline(Instant),
+    /// Requests are welcome from now on.
+    Joined(HostId),
+    /// A request or a conversion succeeded.
+    Granted(Handle, Grant),
+    /// A request, a conversion or a change of value failed. Only a request's handle dies with it.
+    Refused(Handle, Refusal),
+    /// The new value is durable.
+    ValueSet(Handle),
+    /// The hold is over, and its handle dead.
+    Released(Handle),
+    /// [`Host::clear_marks`](crate::Host::clear_marks) has finished.
+    MarksCleared,
+    /// Stop every holder, and release each hold once its holder is gone. Calls that were waiting
+    /// have been refused. To go on, join again as a new host.
+    Lapsed(Lapse),
+    /// The last action. No write is in flight, and none will follow.
+    Ended(Result<(), JoinError>),
+}

@@ -1,0 +1,290 @@
+//! A slot's heartbeat. Only its host writes it, or that host's guard once the host has exited.
+
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+
+use serde::{Deserialize, Serialize};
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use super::sector::{HEADER_LENGTH, Kind, counter, split, variant};
+use super::{Damage, Layout};
+use crate::{Bytes, HostId, Io, Slot, Uuid};
+
+/// The longest name of a host, in bytes.
+pub const HOST_NAME_MAX: usize = 64;
+/// The most addresses that a host can publish.
+pub const ADDRESSES_MAX: usize = 4;
+/// The most witnesses that a host can name.
+pub const WITNESSES_MAX: usize = 4;
+/// The most accusations that a host can publish at once.
+pub const ACCUSATIONS_MAX: usize = 6;
+
+/// What a slot's latest host says of itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum SlotState {
+    /// It left and withdrew its claims, or the slot has never been used.
+    #[default]
+    Clear,
+    /// It is a member, unless it has died.
+    InUse,
+    /// It died, its holders are gone, and all its I/O has returned.
+    Stopped,
+}
+
+/// How to reach a host and know that it is the one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Contact {
+    /// Up to [`ADDRESSES_MAX`]. With none, the host does not use the network.
+    pub addresses: Vec<SocketAddr>,
+    /// Its Ed25519 public key.
+    pub key: [u8; 32],
+    /// Equal for hosts that seem to share a network namespace.
+    pub network: u64,
+}
+
+/// The part of a heartbeat that a host chooses when it joins.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Profile {
+    /// For display.
+    pub name: Bytes<HOST_NAME_MAX>,
+    /// For display: the node's process.
+    pub pid: u32,
+    /// Equal for hosts that seem to share a machine. Never trusted for safety.
+    pub machine: u64,
+    /// How to reach it.
+    pub contact: Contact,
+    /// Where its journal is. If set, its claims stand until a breaker has replayed it.
+    pub journal: Bytes<32>,
+    /// Whatever the application wants to say of its host.
+    pub application: Bytes<16>,
+}
+
+/// A witness's word that it has seen a heartbeat stand still.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Accusation {
+    /// Whose.
+    pub host: HostId,
+    /// At which pulse.
+    pub pulse: u64,
+}
+
+/// The rows in which a host asks for something through the disk, modulo 256.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct WantedRows([u8; 32]);
+
+impl WantedRows {
+    /// Whether `row`, or another with the same bit, is wanted.
+    pub fn contains(&self, row: u32) -> bool {
+        self.0[row as usize / 8 % 32] >> (row % 8) & 1 == 1
+    }
+
+    /// Whether no row is wanted.
+    pub fn is_empty(&self) -> bool {
+        *self == WantedRows::default()
+    }
+
+    pub(crate) fn insert(&mut self, row: u32) {
+        self.0[row as usize / 8 % 32] |= 1 << (row % 8);
+    }
+
+    pub(crate) fn extend(&mut self, other: &WantedRows) {
+        self.0.iter_mut().zip(other.0).for_each(|(mine, theirs)| *mine |= theirs);
+    }
+}
+
+/// One slot's heartbeat. The default is what `format` writes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Heartbeat {
+    /// The attempt that won the slot.
+    pub owner: Uuid,
+    /// One more with each host. 0 if the slot has never been used.
+    pub generation: u64,
+    /// What its host says of itself.
+    pub state: SlotState,
+    /// Higher in every write, retries included.
+    pub pulse: u64,
+    /// The host draws no token above this.
+    pub ceiling: u64,
+    /// At least every token drawn by an earlier host of this slot that died.
+    pub dead_ceiling: u64,
+    /// The host beats over the network, and pulses seldom.
+    pub overloaded: bool,
+    /// Others may name it as a witness.
+    pub may_witness: bool,
+    /// It has met damage in its wanted rows: every host should check its own cell there.
+    pub wants_repair: bool,
+    /// Up to [`WITNESSES_MAX`] hosts whose acknowledgements can extend its lease.
+    pub witnesses: Vec<HostId>,
+    /// Up to [`ACCUSATIONS_MAX`].
+    pub accusations: Vec<Accusation>,
+    /// Rows that other claimants should poll.
+    pub wanted: WantedRows,
+    /// For display: when this was written, in milliseconds since 1970 by the host's clock.
+    pub written_at: u64,
+    /// Who the host is.
+    pub profile: Profile,
+}
+
+/// A slot and the low 48 bits of a generation, which is never 0; or zeros for nobody.
+#[derive(Clone, Copy, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+struct RawHost(U64);
+
+impl RawHost {
+    fn new(host: HostId) -> RawHost {
+        RawHost((host.generation << 16 | u64::from(host.slot)).into())
+    }
+
+    fn get(self) -> Option<HostId> {
+        let host = HostId { slot: self.0.get() as Slot, generation: self.0.get() >> 16 };
+        (host.generation != 0).then_some(host)
+    }
+}
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+struct RawAccusation {
+    host: RawHost,
+    pulse: U64,
+}
+
+/// IPv4 is mapped into IPv6. Port 0 means no address.
+#[derive(Clone, Copy, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+struct RawAddress {
+    ip: [u8; 16],
+    port: U16,
+}
+
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+struct Raw {
+    owner: [u8; 16],
+    generation: U64,
+    pulse: U64,
+    ceiling: U64,
+    dead_ceiling: U64,
+    written_at: U64,
+    machine: U64,
+    network: U64,
+    pid: U32,
+    state: u8,
+    flags: u8,
+    name_length: u8,
+    journal_length: u8,
+    application_length: u8,
+    spare: [u8; 23],
+    witnesses: [RawHost; WITNESSES_MAX],
+    accusations: [RawAccusation; ACCUSATIONS_MAX],
+    addresses: [RawAddress; ADDRESSES_MAX],
+    key: [u8; 32],
+    wanted: [u8; 32],
+    name: [u8; HOST_NAME_MAX],
+    journal: [u8; 32],
+    application: [u8; 16],
+    end: [u8; 8],
+}
+
+const _: () = assert!(HEADER_LENGTH + size_of::<Raw>() == 512);
+
+const OVERLOADED: u8 = 1;
+const MAY_WITNESS: u8 = 2;
+const WANTS_REPAIR: u8 = 4;
+
+impl Heartbeat {
+    /// The heartbeat of `slot`, out of the bytes read from an offset.
+    pub fn decode(layout: &Layout, slot: Slot, read: (u64, &[u8])) -> Result<Heartbeat, Damage> {
+        let body = layout.seal().open(Kind::Heartbeat, layout.heartbeat(slot), read)?;
+        let (raw, _) = split::<Raw>(body)?;
+        let address = |raw: &RawAddress| {
+            let ip = Ipv6Addr::from(raw.ip).to_canonical();
+            (raw.port.get() != 0).then(|| SocketAddr::new(ip, raw.port.get()))
+        };
+        let accusation = |raw: &RawAccusation| {
+            Some(Accusation { host: raw.host.get()?, pulse: raw.pulse.get() })
+        };
+        Ok(Heartbeat {
+            owner: Uuid(raw.owner),
+            generation: counter(raw.generation)?,
+            state: variant(&[SlotState::Clear, SlotState::InUse, SlotState::Stopped], raw.state)?,
+            pulse: counter(raw.pulse)?,
+            ceiling: counter(raw.ceiling)?,
+            dead_ceiling: counter(raw.dead_ceiling)?,
+            overloaded: raw.flags & OVERLOADED != 0,
+            may_witness: raw.flags & MAY_WITNESS != 0,
+            wants_repair: raw.flags & WANTS_REPAIR != 0,
+            witnesses: raw.witnesses.iter().filter_map(|host| host.get()).collect(),
+            accusations: raw.accusations.iter().filter_map(accusation).collect(),
+            wanted: WantedRows(raw.wanted),
+            written_at: raw.written_at.get(),
+            profile: Profile {
+                name: front(&raw.name, raw.name_length)?,
+                pid: raw.pid.get(),
+                machine: raw.machine.get(),
+                contact: Contact {
+                    addresses: raw.addresses.iter().filter_map(address).collect(),
+                    key: raw.key,
+                    network: raw.network.get(),
+                },
+                journal: front(&raw.journal, raw.journal_length)?,
+                application: front(&raw.application, raw.application_length)?,
+            },
+        })
+    }
+
+    /// The write that puts this in `slot`.
+    pub fn write(&self, layout: &Layout, slot: Slot) -> Io {
+        layout.seal().write(Kind::Heartbeat, layout.heartbeat(slot), self.raw().as_bytes())
+    }
+
+    fn raw(&self) -> Raw {
+        let profile = &self.profile;
+        let mut raw = Raw {
+            owner: self.owner.0,
+            generation: self.generation.into(),
+            pulse: self.pulse.into(),
+            ceiling: self.ceiling.into(),
+            dead_ceiling: self.dead_ceiling.into(),
+            written_at: self.written_at.into(),
+            machine: profile.machine.into(),
+            network: profile.contact.network.into(),
+            pid: profile.pid.into(),
+            state: self.state as u8,
+            flags: (u8::from(self.overloaded) * OVERLOADED)
+                | (u8::from(self.may_witness) * MAY_WITNESS)
+                | (u8::from(self.wants_repair) * WANTS_REPAIR),
+            name_length: profile.name.len() as u8,
+            journal_length: profile.journal.len() as u8,
+            application_length: profile.application.len() as u8,
+            key: profile.contact.key,
+            wanted: self.wanted.0,
+            name: profile.name.padded(),
+            journal: profile.journal.padded(),
+            application: profile.application.padded(),
+            ..Raw::new_zeroed()
+        };
+        for (raw, &host) in raw.witnesses.iter_mut().zip(&self.witnesses) {
+            *raw = RawHost::new(host);
+        }
+        for (raw, it) in raw.accusations.iter_mut().zip(&self.accusations) {
+            *raw = RawAccusation { host: RawHost::new(it.host), pulse: it.pulse.into() };
+        }
+        for (raw, address) in raw.addresses.iter_mut().zip(&profile.contact.addresses) {
+            let ip = match address.ip() {
+                IpAddr::V4(ip) => ip.to_ipv6_mapped(),
+                IpAddr::V6(ip) => ip,
+            };
+            *raw = RawAddress { ip: ip.octets(), port: address.port().into() };
+        }
+        raw
+    }
+
+    /// Differs after any write to the slot.
+    pub(crate) fn version(&self) -> (Uuid, SlotState, u64) {
+        (self.owner, self.state, self.pulse)
+    }
+}
+
+pub(super) fn front<const N: usize>(padded: &[u8], length: u8) -> Result<Bytes<N>, Damage> {
+    padded.get(..length.into()).and_then(Bytes::new).ok_or(Damage::Malformed)
+}

@@ -1,0 +1,82 @@
+//! What breakers say of a slot's dead host. It has its own sector so that heartbeats keep one
+//! writer; a late write here can only repeat something that was true.
+
+use zerocopy::little_endian::U64;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use super::sector::{Kind, counter, split, variant};
+use super::{Damage, Layout};
+use crate::{Io, Slot};
+
+/// How far the breaking of a host has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Stage {
+    /// The host is dead, and its claims still stand.
+    Breaking,
+    /// Its claims are void.
+    #[default]
+    Clear,
+}
+
+/// Why no write of a dead host can still land, so that its slot may be reused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Release {
+    /// One still can.
+    #[default]
+    Withheld,
+    /// The lockspace's quarantine has passed.
+    Quarantined,
+    /// The host was fenced off the device.
+    Fenced,
+    /// An operator says so.
+    Forgotten,
+}
+
+/// A verdict on every generation up to one. The default is what `format` writes; later ones sort
+/// higher.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Verdict {
+    /// The last generation that it covers.
+    pub generation: u64,
+    /// How far the breaking has come.
+    pub stage: Stage,
+    /// Whether the slot may be reused.
+    pub release: Release,
+    /// At least every token that the dead host drew.
+    pub ceiling: u64,
+}
+
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+struct Raw {
+    generation: U64,
+    ceiling: U64,
+    stage: u8,
+    release: u8,
+}
+
+impl Verdict {
+    /// The verdict of `slot`, out of the bytes read from an offset.
+    pub fn decode(layout: &Layout, slot: Slot, read: (u64, &[u8])) -> Result<Verdict, Damage> {
+        use Release::{Fenced, Forgotten, Quarantined, Withheld};
+        let (raw, _) =
+            split::<Raw>(layout.seal().open(Kind::Verdict, layout.verdict(slot), read)?)?;
+        Ok(Verdict {
+            generation: counter(raw.generation)?,
+            stage: variant(&[Stage::Breaking, Stage::Clear], raw.stage)?,
+            release: variant(&[Withheld, Quarantined, Fenced, Forgotten], raw.release)?,
+            ceiling: counter(raw.ceiling)?,
+        })
+    }
+
+    /// The write that puts this in `slot`.
+    pub fn write(&self, layout: &Layout, slot: Slot) -> Io {
+        let raw = Raw {
+            generation: self.generation.into(),
+            ceiling: self.ceiling.into(),
+            stage: self.stage as u8,
+            release: self.release as u8,
+        };
+        layout.seal().write(Kind::Verdict, layout.verdict(slot), raw.as_bytes())
+    }
+}

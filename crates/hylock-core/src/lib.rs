@@ -1,0 +1,30 @@
+//! hylock's disk format and protocol, as pure state machines.
+//!
+//! Nothing here does I/O, reads a clock or starts a thread. Time, randomness and results come in
+//! as arguments and [`Action`]s go out, so the library and the simulator run the same code.
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod action;
+pub mod format;
+mod ids;
+mod io;
+mod message;
+mod mode;
+mod time;
+
+pub use action::{
+    Action, Config, Ending, Grant, Handle, Holder, JoinError, Lapse, Refusal, Request,
+    TOKEN_WINDOW, Tenure,
+};
+pub use ids::{
+    Bytes, HostId, LABEL_MAX, Label, LockName, NAME_MAX, Slot, Ticket, Uuid, VALUE_MAX, Value,
+};
+pub use io::{Io, IoFailed, IoResult, Purpose, Step};
+pub use message::{Facts, Message, Says};
+pub use mode::{Mode, UnknownMode};
+pub use time::{Instant, Timings, TimingsError};
+
+/// No token, generation, pulse or Lamport time from a disk or a peer is believed from here up.
+const COUNTER_MAX: u64 = 1 << 60;

@@ -1,0 +1,97 @@
+//! What hosts say to each other. Any message may be lost, late, repeated or out of order.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{LockName, Mode, Ticket, Value};
+
+/// What one holder of a lock must know of those before it. Each part only ever rises.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Facts {
+    /// The newest value known.
+    pub value: Value,
+    /// The token under which `value` was set, or 0.
+    pub value_token: u64,
+    /// Above the token of every writer known to have died.
+    pub dead: u64,
+    /// The token under which a writer last ended an abandonment.
+    pub clean: u64,
+}
+
+impl Facts {
+    /// Whether a writer may have died since the last one that tidied up.
+    pub fn abandoned(&self) -> bool {
+        self.dead > self.clean
+    }
+
+    /// Keeps the newer of each part.
+    pub fn merge(&mut self, other: &Facts) {
+        if other.value_token > self.value_token {
+            (self.value, self.value_token) = (other.value, other.value_token);
+        }
+        self.dead = self.dead.max(other.dead);
+        self.clean = self.clean.max(other.clean);
+    }
+}
+
+/// One message on a peer link.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Message {
+    /// Part of the conversation about one request for one lock.
+    Lock {
+        /// Which lock.
+        name: LockName,
+        /// The asker's number for the request. An answer counts only under the same number.
+        request: u64,
+        /// The sender's Lamport time.
+        time: u64,
+        /// What is said.
+        says: Says,
+    },
+}
+
+/// A request for a lock, or what becomes of it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Says {
+    /// May I hold it?
+    Ask {
+        /// In this mode.
+        mode: Mode,
+        /// With this place in the queue.
+        ticket: Ticket,
+        /// If not now, then never.
+        is_try: bool,
+    },
+    /// I wait no more.
+    Cancel,
+    /// Yes, until you grant it back.
+    Granted {
+        /// At least every token that the sender has drawn.
+        clock: u64,
+        /// The value and the marks.
+        facts: Facts,
+    },
+    /// Not yet.
+    InUse,
+    /// I have no claim: read the row again.
+    NotOwner,
+}
+
+impl fmt::Display for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Message::Lock { name, request, says, .. } = self;
+        write!(f, "{name} #{request} ")?;
+        match says {
+            Says::Ask { mode, ticket, is_try } => {
+                let verb = if *is_try { "TRY" } else { "ASK" };
+                let kind = if ticket.is_new { "" } else { " converting" };
+                write!(f, "{verb} {mode}{kind} ticket {}", ticket.time)
+            }
+            Says::Cancel => write!(f, "CANCEL"),
+            Says::Granted { clock, .. } => write!(f, "GRANTED clock {clock}"),
+            Says::InUse => write!(f, "IN USE"),
+            Says::NotOwner => write!(f, "NOT OWNER"),
+        }
+    }
+}

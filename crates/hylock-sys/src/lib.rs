@@ -1,0 +1,1 @@
+//! The few system calls that hylock needs and no safe crate offers.

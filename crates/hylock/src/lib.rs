@@ -1,0 +1,1 @@
+//! Locks for Linux hosts that share a disk.

@@ -1,1 +1,12 @@
 //! Locks for Linux hosts that share a disk.
+
+#![warn(missing_docs)]
+
+#[doc(hidden)]
+pub mod clock;
+#[doc(hidden)]
+pub mod disk;
+mod error;
+
+pub use error::{Error, Result};
+pub use hylock_core::{Lapse, Mode, Timings};

@@ -17,6 +17,8 @@ use crate::{Error, Result};
 /// Enough for the memory of any direct I/O.
 const ALIGNMENT: usize = 4096;
 const SMALLEST_SECTOR: usize = 512;
+/// rustix's `OFlags::DSYNC` is really `O_SYNC`, which would also commit the file's times.
+const DATA_SYNC: OFlags = OFlags::from_bits_retain(libc::O_DSYNC as u32);
 
 /// What a [`Disk`] is opened for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +69,7 @@ impl Disk {
         let flags = OFlags::DIRECT | OFlags::CLOEXEC | OFlags::NOCTTY;
         let flags = match access {
             Access::Read => flags | OFlags::RDONLY,
-            Access::Write => flags | OFlags::RDWR | OFlags::DSYNC,
+            Access::Write => flags | OFlags::RDWR | DATA_SYNC,
         };
         let disk = match retry_on_intr(|| fs::open(path, flags, fs::Mode::empty())) {
             Ok(fd) => Disk { fd, path: path.into() },
@@ -170,7 +172,11 @@ impl Disk {
 
     /// Whether `path` leads to this very file or device. An error means that nobody can tell.
     pub fn is_at(&self, path: &Path) -> io::Result<bool> {
-        let open = fs::fstat(&self.fd)?;
+        let open = match fs::fstat(&self.fd) {
+            // How NFS says that another machine removed the file.
+            Err(Errno::STALE) => return Ok(false),
+            other => other?,
+        };
         match fs::stat(path) {
             // A device's node may be made anew at any time, and still name the same device.
             Ok(named) if is_block_device(&open) => {

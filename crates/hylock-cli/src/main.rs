@@ -1,1 +1,52 @@
-fn main() {}
+//! The `hylock` program. The library decides; this crate parses arguments and prints.
+
+mod duration;
+mod exit;
+mod format;
+mod host_options;
+mod progress;
+mod text;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use host_options::HostOptions;
+
+/// Locks for Linux hosts that share a disk.
+///
+/// A lockspace (SPACE) is a file or block device that every host can read and write. Nothing else
+/// is needed: no daemon, no root and no configuration.
+#[derive(Parser)]
+#[command(name = "hylock", version, max_term_width = 100, after_help = EXAMPLES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+
+    #[command(flatten)]
+    host: HostOptions,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  hylock format /shared/jobs.locks
+  hylock run /shared/jobs.locks nightly -- ./backup.sh
+  hylock status /shared/jobs.locks";
+
+#[derive(Subcommand)]
+enum Command {
+    Format(format::Arguments),
+}
+
+// `run` forks, so no thread may start before a command does.
+fn main() -> ExitCode {
+    let Arguments { command, host } = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) => return exit::report_usage(&error),
+    };
+    let _ = host;
+    let outcome = match command {
+        Command::Format(arguments) => format::main(arguments),
+    };
+    outcome.unwrap_or_else(|error| ExitCode::from(exit::report(&error)))
+}

@@ -106,7 +106,7 @@ impl Disk {
         Ok(SMALLEST_SECTOR.max(size as usize))
     }
 
-    fn direct_alignment(&self) -> Option<u32> {
+    pub(crate) fn direct_alignment(&self) -> Option<u32> {
         let statx = fs::statx(&self.fd, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN).ok()?;
         (statx.stx_mask & StatxFlags::DIOALIGN.bits() != 0).then_some(statx.stx_dio_offset_align)
     }
@@ -158,7 +158,7 @@ impl Disk {
         self.write(offset, bytes, &mut Buffer(AVec::with_capacity(ALIGNMENT, bytes.len())))
     }
 
-    fn write(&self, offset: u64, bytes: &[u8], buffer: &mut Buffer) -> io::Result<()> {
+    pub(crate) fn write(&self, offset: u64, bytes: &[u8], buffer: &mut Buffer) -> io::Result<()> {
         let aligned = buffer.first(bytes.len());
         aligned.copy_from_slice(bytes);
         // EINTR means that nothing was written. After anything else the write may have landed.

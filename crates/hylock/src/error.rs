@@ -161,6 +161,10 @@ pub enum Error {
     #[error("{name} cannot be {value:?}\nhelp: {help}")]
     BadSetting { name: &'static str, value: String, help: &'static str },
 
+    /// A lockspace cannot be made, or a host forgotten.
+    #[error(transparent)]
+    Admin(#[from] crate::admin::AdminError),
+
     /// A system call failed.
     #[error("cannot {action}: {cause}\nhelp: {help}")]
     Io { action: String, cause: Arc<io::Error>, help: &'static str },

@@ -1,0 +1,27 @@
+//! The options that say who this host is.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+/// Accepted before or after any command. The library reads the variables, and only for commands
+/// that join, so a bad one never gets in the way of `status`.
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Host options (for commands that join the lockspace)")]
+#[command(about = None, long_about = None)]
+pub struct HostOptions {
+    /// The name that others see [env: HYLOCK_HOST] [default: the machine's name]
+    #[arg(long = "host", id = "host_name", global = true, value_name = "NAME")]
+    pub name: Option<String>,
+
+    /// Where other hosts reach this one; port 0 picks a free port [env: HYLOCK_LISTEN]
+    #[arg(long, global = true, value_name = "ADDRESS:PORT")]
+    pub listen: Option<SocketAddr>,
+
+    /// Where this machine remembers its slots; one folder is one machine [env: HYLOCK_STATE_DIR]
+    #[arg(long, global = true, value_name = "FOLDER")]
+    pub state_dir: Option<PathBuf>,
+
+    /// Talk to other hosts through the disk alone, which is slower [env: HYLOCK_NO_NETWORK]
+    #[arg(long, global = true)]
+    pub no_network: bool,
+}

@@ -1,0 +1,35 @@
+//! Users' text, made safe for a terminal.
+
+use std::fmt::Write;
+
+/// `bytes` as they read, with whatever a terminal would act on or hide written as an escape.
+pub fn escaped(bytes: impl AsRef<[u8]>) -> String {
+    let mut text = String::new();
+    for chunk in bytes.as_ref().utf8_chunks() {
+        // Quotes are harmless, and common in commands.
+        for piece in chunk.valid().split_inclusive(['"', '\'']) {
+            let plain = piece.trim_end_matches(['"', '\'']);
+            let _ = write!(text, "{}{}", plain.escape_debug(), &piece[plain.len()..]);
+        }
+        let _ = write!(text, "{}", chunk.invalid().escape_ascii());
+    }
+    text
+}
+
+/// `count` of `noun`, in the plural if need be.
+pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    let count = count.try_into().unwrap_or(u64::MAX);
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_a_terminal_would_act_on_is_escaped() {
+        assert_eq!(escaped("sh -c 'echo \"é\"' 夜間"), "sh -c 'echo \"é\"' 夜間");
+        assert_eq!(escaped("a\n\x1b[2J\u{9b}\u{202e}\\"), r"a\n\u{1b}[2J\u{9b}\u{202e}\\");
+        assert_eq!(escaped(b"a\xff\0"), r"a\xff\0");
+    }
+}

@@ -1,0 +1,253 @@
+//! Writing a new lockspace, and the checks that come before anything is overwritten.
+
+use std::path::Path;
+
+use hylock_core::format::{
+    Geometry, Primitive, SUPERBLOCKS_LENGTH, Superblock, SuperblockError, write_blank,
+};
+use hylock_core::{Timings, Uuid};
+use rustix::fs::{self, FileType, FlockOperation};
+use rustix::io::Errno;
+
+use super::watch::{Watch, read_padded};
+use super::{AdminError, Progress, create, device};
+use crate::disk::{Access, Buffer, Disk};
+use crate::{Error, Result};
+
+/// Fits every storage, so it is the choice where the storage does not say what it needs.
+const LARGE_SECTOR: usize = 4096;
+
+/// The shape and timings of a new lockspace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FormatOptions {
+    /// How many hosts can be members at once. The default is 64.
+    pub hosts: usize,
+    /// How many locks one host must be able to hold. `None` gives [`Geometry::DEFAULT_ROWS`] rows.
+    pub locks: Option<u64>,
+    /// How long those locks' names are, in bytes. The default is 36. Longer names work too, but
+    /// fewer of them fit.
+    pub name_length: usize,
+    /// 512 or 4096. `None` takes what the storage needs.
+    pub sector_size: Option<usize>,
+    /// The periods that all its hosts will keep.
+    pub timings: Timings,
+    /// Whether to overwrite data. Storage that is in use is refused even so.
+    pub force: bool,
+}
+
+impl Default for FormatOptions {
+    fn default() -> FormatOptions {
+        FormatOptions {
+            hosts: 64,
+            locks: None,
+            name_length: 36,
+            sector_size: None,
+            timings: Timings::default(),
+            force: false,
+        }
+    }
+}
+
+impl FormatOptions {
+    /// Refuses what no storage could serve, before any is touched.
+    pub(super) fn check(&self) -> Result<(), AdminError> {
+        self.timings.check()?;
+        self.geometry(self.sector_size.unwrap_or(LARGE_SECTOR)).map(drop)
+    }
+
+    fn geometry(&self, sector_size: usize) -> Result<Geometry, AdminError> {
+        let table = Geometry::table(sector_size, self.hosts)?;
+        let sized = table.sized_for(self.locks.unwrap_or(1), self.name_length)?;
+        Ok(if self.locks.is_some() { sized } else { table })
+    }
+
+    /// The lockspace to write on `disk`, which users know as `path`.
+    pub(super) fn plan(&self, disk: &Disk, path: &Path) -> Result<Superblock> {
+        let storage = disk.sector_size()?;
+        // NFS takes writes of any size, and another client's kernel may ask for whole pages.
+        let says_small = storage == 512
+            && (is_device(disk)? || disk.direct_alignment().is_some_and(|bytes| bytes == 512));
+        let space = self.sector_size.unwrap_or(if says_small { storage } else { LARGE_SECTOR });
+        if space < storage {
+            return Err(Error::SectorSize { path: path.into(), space, storage });
+        }
+        let mut uuid = Uuid::default();
+        rustix::rand::getrandom(&mut uuid.0, rustix::rand::GetRandomFlags::empty())
+            .map_err(|errno| Error::io("get random bytes", errno))?;
+        let (geometry, timings) = (self.geometry(space)?, self.timings);
+        Ok(Superblock { uuid, start: 0, geometry, timings, primitive: Primitive::Stake })
+    }
+}
+
+/// Makes a lockspace on a block device or in a file, which is created if its folder exists.
+///
+/// Data is overwritten only with [`FormatOptions::force`], and never that of a mounted device or
+/// of a lockspace with live hosts. A host that is silent but has not been declared dead is watched
+/// until it is dead, which takes [`Timings::death`] of the old lockspace.
+pub fn format(path: impl AsRef<Path>, options: &FormatOptions) -> Result<Superblock> {
+    format_with_progress(path, options, |_| {})
+}
+
+/// [`format()`], telling `progress` how far it has come.
+pub fn format_with_progress(
+    path: impl AsRef<Path>,
+    options: &FormatOptions,
+    mut progress: impl FnMut(Progress<'_>),
+) -> Result<Superblock> {
+    let path = path.as_ref();
+    options.check()?;
+    if let Some(superblock) = create::create(path, options, &mut progress)? {
+        return Ok(superblock);
+    }
+    // In place, so that it keeps its owner and permissions, and whoever has it open sees the change.
+    let disk = Disk::open(path, Access::Write)?;
+    let superblock = options.plan(&disk, path)?;
+    if is_device(&disk)? {
+        format_device(&disk, &superblock, options.force, &mut progress)?;
+    } else {
+        format_file(&disk, &superblock, options.force, &mut progress)?;
+    }
+    Ok(superblock)
+}
+
+fn format_device(
+    disk: &Disk,
+    new: &Superblock,
+    force: bool,
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> Result<()> {
+    let _claim = device::claim_whole(disk)?;
+    let (length, needed) = (disk.length()?, new.layout().length());
+    if length < needed {
+        return Err(AdminError::TooSmall { path: disk.path().into(), length, needed }.into());
+    }
+    let old = old_lockspace(disk, force)?;
+    if !force && !device::is_blank(disk, needed)? {
+        return Err(holds(disk, "data"));
+    }
+    overwrite(disk, old, new, progress)?;
+    device::erase_signatures(disk, needed)
+}
+
+fn format_file(
+    disk: &Disk,
+    new: &Superblock,
+    force: bool,
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> Result<()> {
+    // Keeps two formats from interleaving. Any other error means storage without flock.
+    if fs::flock(disk, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK) {
+        return Err(AdminError::Claimed { path: disk.path().into() }.into());
+    }
+    let _claims = device::claim_loops(disk)?;
+    let old = old_lockspace(disk, force)?;
+    let (length, needed) = (disk.length()?, new.layout().length());
+    if !force && length > 0 {
+        return Err(holds(disk, "data"));
+    }
+    check_room(disk, disk.path(), needed)?;
+    if let Err(error) = overwrite(disk, old, new, progress) {
+        // Gives back what the file grew by. The first error is the one to tell.
+        if !matches!(error, Error::Admin(_)) {
+            let _ = fs::ftruncate(disk, length);
+        }
+        return Err(error);
+    }
+    // Only a file that was nothing but a lockspace shrinks: another may be some machine's disk.
+    if old.is_some_and(|old| old.layout().length() == length) && needed < length {
+        return fs::ftruncate(disk, needed)
+            .map_err(|errno| Error::io(format!("shorten {:?}", disk.path()), errno));
+    }
+    device::erase_signatures(disk, needed)
+}
+
+/// The lockspace that is there now, if one is and it may be overwritten.
+fn old_lockspace(disk: &Disk, force: bool) -> Result<Option<Superblock>> {
+    let mut buffer = Buffer::default();
+    match Superblock::decode(&read_padded(disk, 0, SUPERBLOCKS_LENGTH, &mut buffer)?) {
+        Err(SuperblockError::Foreign) => Ok(None),
+        Err(SuperblockError::Newer(version)) => {
+            Err(AdminError::Uncheckable { path: disk.path().into(), version }.into())
+        }
+        Err(SuperblockError::Damaged) if !force => Err(holds(disk, "a damaged lockspace")),
+        Ok(_) if !force => Err(holds(disk, "a lockspace")),
+        old => Ok(old.ok().filter(|old| old.start == 0)),
+    }
+}
+
+fn overwrite(
+    disk: &Disk,
+    old: Option<Superblock>,
+    new: &Superblock,
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> Result<()> {
+    if let Some(old) = old {
+        let mut watch = Watch::start(disk, old)?;
+        watch.until_deserted(progress)?;
+        // With the superblocks gone nobody can start to join. Whoever got in just before shows up
+        // in one more look, and gets them back.
+        let write = |bytes: &[u8]| disk.write_at(0, bytes).map_err(|cause| unwritten(disk, cause));
+        write(&[0; SUPERBLOCKS_LENGTH])?;
+        if let Err(error) = watch.confirm_deserted() {
+            write(&old.encode())?;
+            return Err(error);
+        }
+    }
+    fill(disk, new, progress).map_err(|cause| unwritten(disk, cause))
+}
+
+/// Writes every sector.
+pub(super) fn fill(
+    disk: &Disk,
+    superblock: &Superblock,
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> std::io::Result<()> {
+    let (total, mut done) = (superblock.layout().length(), 0);
+    let mut buffer = Buffer::default();
+    write_blank(superblock, |offset, bytes| {
+        disk.write(offset, bytes, &mut buffer)?;
+        done = (offset + bytes.len() as u64).max(done);
+        progress(Progress::Writing { done, total });
+        Ok(())
+    })
+}
+
+/// Refuses a file that cannot fit, before it fills the file system for everyone else.
+pub(super) fn check_room(disk: &Disk, path: &Path, needed: u64) -> Result<()> {
+    let failed = |errno| Error::io(format!("examine {path:?}"), errno);
+    let (system, file) = (fs::fstatvfs(disk).map_err(failed)?, fs::fstat(disk).map_err(failed)?);
+    let free = system.f_bavail.saturating_mul(system.f_frsize);
+    let reused = file.st_blocks as u64 * 512;
+    // A file system that reports no size has no limit, or does not know it.
+    if system.f_blocks > 0 && free.saturating_add(reused) < needed {
+        return Err(AdminError::NoRoom { path: path.into(), free, needed }.into());
+    }
+    Ok(())
+}
+
+fn is_device(disk: &Disk) -> Result<bool> {
+    let stat =
+        fs::fstat(disk).map_err(|errno| Error::io(format!("examine {:?}", disk.path()), errno))?;
+    Ok(FileType::from_raw_mode(stat.st_mode) == FileType::BlockDevice)
+}
+
+fn holds(disk: &Disk, contents: &'static str) -> Error {
+    AdminError::HoldsData { path: disk.path().into(), contents }.into()
+}
+
+fn unwritten(disk: &Disk, cause: std::io::Error) -> Error {
+    write_failed(disk.path(), cause)
+}
+
+pub(super) fn write_failed(path: &Path, cause: std::io::Error) -> Error {
+    use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull, WriteZero};
+    let action = format!("write {path:?}");
+    match cause.kind() {
+        // A write that reaches a limit comes up short.
+        StorageFull | QuotaExceeded | FileTooLarge | WriteZero => {
+            let help = "free some space, or make a smaller lockspace with --hosts and --locks";
+            Error::io_with_help(action, cause, help)
+        }
+        _ => Error::io(action, cause),
+    }
+}

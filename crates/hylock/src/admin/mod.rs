@@ -1,0 +1,80 @@
+//! Making, inspecting and repairing lockspaces. Nothing here needs a membership, except to clear
+//! abandonment marks.
+//!
+//! ```
+//! use hylock::admin::{self, FormatOptions};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("jobs.locks");
+//! let options = FormatOptions { hosts: 8, locks: Some(100), ..FormatOptions::default() };
+//! let made = admin::format(&path, &options)?;
+//! assert_eq!(made.geometry.slots, 8);
+//! assert!(!admin::create_if_missing(&path, &options)?);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod create;
+mod device;
+mod error;
+mod format;
+mod watch;
+
+use std::time::Duration;
+
+pub use create::{create_if_missing, create_if_missing_with_progress};
+pub use error::AdminError;
+pub use format::{FormatOptions, format, format_with_progress};
+pub use hylock_core::format::{Damage, Geometry, GeometryError, Superblock};
+pub use hylock_core::{Slot, TimingsError};
+
+/// How far a slow operation has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress<'a> {
+    /// Silent hosts are being watched, to be sure that they are dead.
+    Watching {
+        /// Which.
+        hosts: &'a [Occupant],
+        /// How long they have been seen to be silent.
+        silent: Duration,
+        /// How long they must be.
+        needed: Duration,
+    },
+    /// A new lockspace is being written.
+    Writing {
+        /// Bytes so far.
+        done: u64,
+        /// Bytes in all.
+        total: u64,
+    },
+}
+
+/// A slot, and whoever was last known to be in it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Occupant {
+    /// Where.
+    pub slot: Slot,
+    /// Its name. Empty if the slot has had no host, or its heartbeat is damaged.
+    pub name: String,
+}
+
+impl std::fmt::Display for Occupant {
+    /// Quoted and escaped, so that it is safe in a terminal or a log.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.name.as_str() {
+            "" => write!(f, "slot {}", self.slot),
+            name => write!(f, "{name:?} in slot {}", self.slot),
+        }
+    }
+}
+
+impl Occupant {
+    /// The first few of `hosts`, for a message.
+    pub fn list(hosts: &[Occupant]) -> String {
+        const LISTED_MAX: usize = 8;
+        let listed: Vec<_> = hosts.iter().take(LISTED_MAX).map(Occupant::to_string).collect();
+        match hosts.len() - listed.len() {
+            0 => listed.join(", "),
+            more => format!("{} and {more} more", listed.join(", ")),
+        }
+    }
+}

@@ -8,6 +8,7 @@ pub mod clock;
 #[doc(hidden)]
 pub mod disk;
 mod error;
+mod links;
 
 pub use admin::{FormatOptions, create_if_missing, format};
 pub use error::{Error, Result};

@@ -7,23 +7,34 @@
 #![warn(missing_docs)]
 
 mod action;
+mod context;
 pub mod format;
+mod host;
 mod ids;
 mod io;
+mod locks;
+mod member;
+mod membership;
 mod message;
 mod mode;
+mod roster;
+mod scans;
 mod time;
+mod tokens;
 
 pub use action::{
     Action, Config, Ending, Grant, Handle, Holder, JoinError, Lapse, Refusal, Request,
     TOKEN_WINDOW, Tenure,
 };
+pub use host::Host;
 pub use ids::{
     Bytes, HostId, LABEL_MAX, Label, LockName, NAME_MAX, Slot, Ticket, Uuid, VALUE_MAX, Value,
 };
 pub use io::{Io, IoFailed, IoResult, Purpose, Step};
+pub use membership::{Stopper, forget};
 pub use message::{Facts, Message, Says};
 pub use mode::{Mode, UnknownMode};
+pub use roster::{Roster, SpaceReplaced, Standing};
 pub use time::{Instant, Timings, TimingsError};
 
 /// No token, generation, pulse or Lamport time from a disk or a peer is believed from here up.

@@ -1,4 +1,4 @@
-//! The sectors in which joiners race for a slot: see `join` for the rules.
+//! The sectors in which joiners race for a slot: see `membership::door` for the rules.
 
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};

@@ -1,0 +1,155 @@
+//! What every part of a host shares: the time, the roster, its clocks and the way out.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use crate::format::{Layout, Superblock};
+use crate::scans::Scans;
+use crate::tokens::Tokens;
+use crate::{Action, Config, Handle, HostId, Instant, Io, Message, Purpose, Roster, Timings};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Context {
+    pub now: Instant,
+    pub layout: Layout,
+    pub timings: Timings,
+    /// Generation 0 until a door is won.
+    pub me: HostId,
+    /// The dead mark for damage in a cell that this slot's earlier hosts wrote.
+    pub inherited_mark: u64,
+    pub roster: Roster,
+    pub scans: Scans,
+    pub tokens: Tokens,
+    pub lamport: u64,
+    pub is_leaving: bool,
+    /// The heartbeat has something new to say.
+    pub wants_pulse: bool,
+    /// Rows to flag in the heartbeat, each until when.
+    pub wanted_rows: BTreeMap<u32, Instant>,
+    pub wants_repair_until: Instant,
+    /// The longest pause between reads of a row that is being polled.
+    pub poll_period: Duration,
+    /// Peers that did not answer, and have said nothing since.
+    pub unlinked: BTreeSet<HostId>,
+    pub actions: VecDeque<Action>,
+    /// Answers on reserved locks, which are the breaker's and not the driver's.
+    pub breaker_answers: VecDeque<Action>,
+    /// Each I/O in flight, and whether it is a write.
+    in_flight: BTreeMap<Purpose, bool>,
+    is_networked: bool,
+    serial: u64,
+    wall_clock: (Instant, u64),
+}
+
+impl Context {
+    pub fn new(now: Instant, superblock: Superblock, config: &Config, unix_ms: u64) -> Context {
+        Context {
+            now,
+            layout: superblock.layout(),
+            timings: superblock.timings,
+            me: HostId { slot: 0, generation: 0 },
+            inherited_mark: 0,
+            roster: Roster::new(superblock),
+            scans: Scans::default(),
+            tokens: Tokens::new(config.token_window),
+            lamport: 0,
+            is_leaving: false,
+            wants_pulse: false,
+            wanted_rows: BTreeMap::new(),
+            wants_repair_until: Instant::default(),
+            poll_period: superblock.timings.beat / 10,
+            unlinked: BTreeSet::new(),
+            actions: VecDeque::new(),
+            breaker_answers: VecDeque::new(),
+            in_flight: BTreeMap::new(),
+            is_networked: !config.profile.contact.addresses.is_empty(),
+            serial: 0,
+            wall_clock: (now, unix_ms),
+        }
+    }
+
+    pub fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    pub fn set_wall_clock(&mut self, unix_ms: u64) {
+        self.wall_clock = (self.now, unix_ms);
+    }
+
+    /// For display: milliseconds since 1970.
+    pub fn unix_ms(&self, at: Instant) -> u64 {
+        let (then, unix_ms) = self.wall_clock;
+        let (ahead, behind) = ((at - then).as_millis() as u64, (then - at).as_millis() as u64);
+        unix_ms.saturating_add(ahead).saturating_sub(behind)
+    }
+
+    /// When to repeat an I/O that has just failed.
+    pub fn retry_at(&self) -> Instant {
+        self.now + self.timings.beat / 10
+    }
+
+    pub fn start_io(&mut self, purpose: Purpose, io: Io) {
+        let earlier = self.in_flight.insert(purpose, matches!(io, Io::Write { .. }));
+        assert!(earlier.is_none(), "two I/Os in flight for {purpose:?}");
+        self.actions.push_back(Action::Io(purpose, io));
+    }
+
+    pub fn end_io(&mut self, purpose: Purpose) {
+        assert!(self.in_flight.remove(&purpose).is_some(), "no I/O in flight for {purpose:?}");
+    }
+
+    pub fn is_in_flight(&self, purpose: Purpose) -> bool {
+        self.in_flight.contains_key(&purpose)
+    }
+
+    pub fn writes_in_flight(&self) -> impl Iterator<Item = Purpose> {
+        self.in_flight.iter().filter(|(_, is_write)| **is_write).map(|(purpose, _)| *purpose)
+    }
+
+    pub fn is_breakers_row(&self, row: u32) -> bool {
+        row == self.layout.geometry().rows
+    }
+
+    /// Answers a call that was made on `handle`.
+    pub fn answer(&mut self, handle: Handle, action: Action) {
+        if self.is_breakers_row(handle.row) {
+            self.breaker_answers.push_back(action);
+        } else {
+            self.actions.push_back(action);
+        }
+    }
+
+    pub fn send(&mut self, to: HostId, message: Message) {
+        if self.can_dial(to) {
+            self.actions.push_back(Action::Send(to, message));
+        }
+    }
+
+    pub fn can_dial(&self, peer: HostId) -> bool {
+        self.is_networked && self.roster.contact(peer).is_some_and(|it| !it.addresses.is_empty())
+    }
+
+    /// Whether only the disk can be trusted to carry a request to `peer`.
+    pub fn lacks_link(&self, peer: HostId) -> bool {
+        let is_member = self.roster.contact(peer).is_some();
+        is_member && (!self.can_dial(peer) || self.unlinked.contains(&peer))
+    }
+
+    /// Has other claimants poll `row`. The flag outlasts the need, so that hosts that take turns
+    /// through the disk do not wait for a heartbeat each time.
+    pub fn flag_row(&mut self, row: u32) {
+        self.wants_pulse |= self.wanted_rows.insert(row, self.flag_expiry()).is_none();
+    }
+
+    /// Has every host check its own cell in `row`.
+    pub fn flag_damage(&mut self, row: u32) {
+        self.wants_pulse |= self.wants_repair_until <= self.now;
+        self.wants_repair_until = self.flag_expiry();
+        self.flag_row(row);
+    }
+
+    fn flag_expiry(&self) -> Instant {
+        self.now + self.timings.beat * 2
+    }
+}

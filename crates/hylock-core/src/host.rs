@@ -1,0 +1,295 @@
+//! One membership of a lockspace, from joining to its last write.
+//!
+//! Invariant: the deadline is checked before any event is handled, so a host that wakes from a
+//! pause cannot be revived by an old success. A lease that has lapsed stays lapsed.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use crate::context::Context;
+use crate::format::Superblock;
+use crate::locks::Table;
+use crate::member::{Member, Progress};
+use crate::membership::{Joiner, Joining};
+use crate::{
+    Action, Config, Ending, Handle, HostId, Instant, IoResult, JoinError, Lapse, Message, Mode,
+    NAME_MAX, Purpose, Refusal, Request, Roster, Step, Stopper, Tenure, Value,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Phase {
+    Joining(Box<Joiner>),
+    Member(Box<Member>),
+    /// Waits for holders to go and writes to return.
+    Lapsed {
+        tenure: Tenure,
+        holds: BTreeSet<Handle>,
+    },
+    Stopping(Box<Stopper>),
+    /// The write of CLEAR is in flight.
+    Clearing,
+    Ended,
+}
+
+/// One membership of a lockspace.
+///
+/// After each call, drain [`Host::poll_action`], and call [`Host::handle_timer`] by
+/// [`Host::next_timer`]. `now` must never go backwards. Every call on a lock is answered by an
+/// action, often at once; make one at a time for each handle, except that `cancel` and `release`
+/// are always welcome.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Host {
+    cx: Context,
+    phase: Phase,
+}
+
+impl Host {
+    /// Starts to join.
+    pub fn new(now: Instant, superblock: Superblock, config: Config, unix_ms: u64) -> Host {
+        let cx = Context::new(now, superblock, &config, unix_ms);
+        let mut host = Host { cx, phase: Phase::Joining(Box::new(Joiner::new(now, config))) };
+        host.advance();
+        host
+    }
+
+    /// The next thing to do.
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.cx.actions.pop_front()
+    }
+
+    /// When [`Host::handle_timer`] is next needed.
+    pub fn next_timer(&self) -> Instant {
+        match &self.phase {
+            Phase::Joining(joiner) => joiner.next_timer(),
+            Phase::Member(member) => member.next_timer(&self.cx),
+            _ => Instant::NEVER,
+        }
+    }
+
+    /// What this host knows of the others.
+    pub fn roster(&self) -> &Roster {
+        &self.cx.roster
+    }
+
+    /// Tells the time of day, which is only ever displayed.
+    pub fn set_wall_clock(&mut self, now: Instant, unix_ms: u64) {
+        self.step(now, |host| host.cx.set_wall_clock(unix_ms));
+    }
+
+    /// Asks for a lock. Answered by `Granted` or `Refused`.
+    pub fn lock(&mut self, now: Instant, request: Request<'_>) -> Handle {
+        self.step(now, |host| {
+            let Request { name, mode, is_try, holder } = request;
+            let refusal = match host.table() {
+                _ if !(1..=NAME_MAX).contains(&name.len()) => Refusal::BadName,
+                Some((table, cx)) if !cx.is_leaving => {
+                    return table.lock(cx, name.as_bytes(), mode, is_try, holder);
+                }
+                _ => Refusal::NoLease,
+            };
+            let handle = Handle { row: 0, serial: host.cx.next_serial() };
+            host.cx.actions.push_back(Action::Refused(handle, refusal));
+            handle
+        })
+    }
+
+    /// Changes the mode of a hold. Answered by `Granted`, or by `Refused` with the hold unchanged.
+    pub fn convert(&mut self, now: Instant, handle: Handle, mode: Mode, is_try: bool) {
+        self.call(now, handle, |table, cx| table.convert(cx, handle, mode, is_try));
+    }
+
+    /// Sets the value of a held lock. Answered by `ValueSet` or `Refused`.
+    pub fn set_value(&mut self, now: Instant, handle: Handle, value: Value) {
+        self.call(now, handle, |table, cx| table.set_value(cx, handle, value));
+    }
+
+    /// Has a request or a conversion that still waits answered by `Refused`.
+    pub fn cancel(&mut self, now: Instant, handle: Handle) {
+        self.step(now, |host| {
+            if let Some((table, cx)) = host.table() {
+                table.cancel(cx, handle);
+            }
+        });
+    }
+
+    /// Ends a hold, whose holder must be gone. Answered by `Released`. Cancels first.
+    pub fn release(&mut self, now: Instant, handle: Handle, ending: Ending) {
+        self.step(now, |host| match &mut host.phase {
+            Phase::Member(member) => member.table.release(&mut host.cx, handle, ending),
+            Phase::Lapsed { holds, .. } => {
+                host.cx.actions.extend(holds.take(&handle).map(Action::Released));
+            }
+            _ => {}
+        });
+    }
+
+    /// Drops the dead marks in this slot's cells, which frees their room and ends the
+    /// abandonments that they stand for. Answered by `MarksCleared`, or else `Lapsed`.
+    pub fn clear_marks(&mut self, now: Instant) {
+        self.step(now, |host| {
+            if let Some((table, cx)) = host.table() {
+                table.clear_marks(cx);
+            }
+        });
+    }
+
+    /// Refuses waiters, waits for every hold to be released, and gives the slot back.
+    pub fn leave(&mut self, now: Instant) {
+        self.step(now, |host| {
+            host.cx.is_leaving = true;
+            if let Some((table, cx)) = host.table() {
+                table.leave(cx);
+            }
+        });
+    }
+
+    /// Ends the lease, for a reason that only the driver can see.
+    pub fn give_up(&mut self, now: Instant, why: Lapse) {
+        self.step(now, |host| match host.phase {
+            Phase::Joining(_) if !host.cx.is_leaving => {
+                host.cx.is_leaving = true;
+                host.cx.actions.push_back(Action::Lapsed(why));
+            }
+            _ => host.lapse(why),
+        });
+    }
+
+    /// Takes the result of an `Action::Io`.
+    pub fn handle_io(&mut self, now: Instant, purpose: Purpose, result: IoResult<'_>) {
+        self.step(now, |host| {
+            let cx = &mut host.cx;
+            cx.end_io(purpose);
+            match (&mut host.phase, purpose) {
+                (Phase::Joining(joiner), _) => {
+                    let joining = joiner.handle_io(cx, result);
+                    host.follow_join(joining);
+                }
+                (Phase::Member(member), _) => {
+                    if let Err(why) = member.handle_io(cx, purpose, result) {
+                        host.lapse(why);
+                    }
+                }
+                (Phase::Stopping(stopper), Purpose::Membership) => match stopper.resume(result) {
+                    Step::Io(io) => cx.start_io(Purpose::Membership, io),
+                    Step::Done(()) => host.end(Ok(())),
+                },
+                (Phase::Clearing, Purpose::Pulse) => host.end(Ok(())),
+                _ => {}
+            }
+        });
+    }
+
+    /// Takes a message from a peer that has proved to hold the key in its heartbeat.
+    pub fn handle_message(&mut self, now: Instant, from: HostId, message: Message) {
+        self.step(now, |host| {
+            if let Some((table, cx)) = host.table()
+                && from != cx.me
+                && cx.roster.contact(from).is_some()
+            {
+                cx.unlinked.remove(&from);
+                table.handle_message(cx, from, message);
+            }
+        });
+    }
+
+    /// The link to `peer` closed, or could not be made.
+    pub fn handle_link_closed(&mut self, now: Instant, peer: HostId) {
+        self.step(now, |host| {
+            if let Some((table, cx)) = host.table()
+                && cx.roster.contact(peer).is_some()
+                && cx.unlinked.insert(peer)
+            {
+                cx.scans.request(Duration::ZERO);
+                table.revisit(cx, true);
+            }
+        });
+    }
+
+    /// A hello named a host that the roster lacks.
+    pub fn handle_stranger(&mut self, now: Instant) {
+        self.step(now, |host| host.cx.scans.request(Duration::ZERO));
+    }
+
+    /// Does whatever has come due.
+    pub fn handle_timer(&mut self, now: Instant) {
+        self.step(now, |_| {});
+    }
+
+    fn step<T>(&mut self, now: Instant, event: impl FnOnce(&mut Host) -> T) -> T {
+        assert!(now >= self.cx.now, "the driver moved time backwards");
+        self.cx.now = now;
+        if let Phase::Member(member) = &self.phase
+            && let Some(why) = member.lease.expired(&self.cx)
+        {
+            self.lapse(why);
+        }
+        let result = event(self);
+        self.advance();
+        result
+    }
+
+    fn call(&mut self, now: Instant, handle: Handle, call: impl FnOnce(&mut Table, &mut Context)) {
+        self.step(now, |host| match host.table() {
+            Some((table, cx)) => call(table, cx),
+            None => host.cx.actions.push_back(Action::Refused(handle, Refusal::NoLease)),
+        });
+    }
+
+    /// The locks, while the lease is valid.
+    fn table(&mut self) -> Option<(&mut Table, &mut Context)> {
+        match &mut self.phase {
+            Phase::Member(member) if member.lease.has_begun() => {
+                Some((&mut member.table, &mut self.cx))
+            }
+            _ => None,
+        }
+    }
+
+    fn advance(&mut self) {
+        let cx = &mut self.cx;
+        match &mut self.phase {
+            Phase::Joining(joiner) => {
+                let joining = joiner.advance(cx);
+                self.follow_join(joining);
+            }
+            Phase::Member(member) => {
+                if member.advance(cx) == Progress::Clearing {
+                    self.phase = Phase::Clearing;
+                }
+            }
+            Phase::Lapsed { tenure, holds } => {
+                if holds.is_empty() && cx.writes_in_flight().next().is_none() {
+                    let (stopper, io) = Stopper::start(cx.layout, *tenure);
+                    cx.start_io(Purpose::Membership, io);
+                    self.phase = Phase::Stopping(Box::new(stopper));
+                }
+            }
+            Phase::Stopping(_) | Phase::Clearing | Phase::Ended => {}
+        }
+    }
+
+    fn follow_join(&mut self, joining: Joining) {
+        match (joining, &self.phase) {
+            (Joining::Won(tenure), Phase::Joining(joiner)) => {
+                let member = Member::new(&mut self.cx, tenure, joiner.config().profile.clone());
+                self.phase = Phase::Member(Box::new(member));
+            }
+            (Joining::Failed(error), _) => self.end(Err(error)),
+            (Joining::Abandoned, _) => self.end(Ok(())),
+            _ => {}
+        }
+    }
+
+    fn lapse(&mut self, why: Lapse) {
+        if let Phase::Member(member) = &mut self.phase {
+            let holds = std::mem::take(&mut member.table).lapse(&mut self.cx);
+            self.cx.actions.push_back(Action::Lapsed(why));
+            self.phase = Phase::Lapsed { tenure: member.lease.tenure, holds };
+        }
+    }
+
+    fn end(&mut self, result: Result<(), JoinError>) {
+        self.phase = Phase::Ended;
+        self.cx.actions.push_back(Action::Ended(result));
+    }
+}

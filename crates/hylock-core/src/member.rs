@@ -1,0 +1,138 @@
+//! A host between winning its door and leaving: routes events to its lease, locks and breaker.
+
+use crate::context::Context;
+use crate::format::{Knock, Profile};
+use crate::locks::Table;
+use crate::membership::{Breaker, Lease};
+use crate::{Action, Instant, IoResult, Lapse, Purpose, Tenure};
+
+#[derive(PartialEq)]
+pub(crate) enum Progress {
+    Member,
+    /// CLEAR is on its way, and nothing may follow it.
+    Clearing,
+}
+
+/// The steps of leaving that come after every claim is withdrawn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Exit {
+    NotYet,
+    RetryDoor(Instant),
+    OpeningDoor,
+    DoorOpen,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Member {
+    pub lease: Lease,
+    pub table: Table,
+    breaker: Breaker,
+    exit: Exit,
+}
+
+impl Member {
+    pub fn new(cx: &mut Context, tenure: Tenure, profile: Profile) -> Member {
+        cx.me = tenure.host;
+        cx.inherited_mark = if tenure.host.generation > 1 { tenure.ceiling + 1 } else { 0 };
+        cx.tokens.raise(tenure.ceiling);
+        raise_clock_above_the_dead(cx);
+        let lease = Lease::new(cx, tenure, profile);
+        Member { lease, table: Table::default(), breaker: Breaker::default(), exit: Exit::NotYet }
+    }
+
+    pub fn next_timer(&self, cx: &Context) -> Instant {
+        let exit = if let Exit::RetryDoor(at) = self.exit { at } else { Instant::NEVER };
+        let others = self.table.next_timer().min(self.breaker.next_timer()).min(exit);
+        self.lease.next_timer(cx).min(self.scan_due(cx)).min(others)
+    }
+
+    pub fn advance(&mut self, cx: &mut Context) -> Progress {
+        self.table.advance(cx);
+        self.breaker.advance(cx, &mut self.table);
+        if cx.is_leaving && self.advance_exit(cx) == Progress::Clearing {
+            return Progress::Clearing;
+        }
+        self.lease.advance(cx);
+        if self.scan_due(cx) <= cx.now {
+            cx.scans.start(cx.now);
+            self.lease.scan_started();
+            cx.start_io(Purpose::Scan, cx.layout.scan());
+        }
+        Progress::Member
+    }
+
+    fn scan_due(&self, cx: &Context) -> Instant {
+        let due = cx.scans.due(cx.timings.beat);
+        let must_wait = || !self.lease.has_begun() || cx.is_in_flight(Purpose::Scan);
+        if due == Instant::NEVER || must_wait() { Instant::NEVER } else { due }
+    }
+
+    fn advance_exit(&mut self, cx: &mut Context) -> Progress {
+        let may_open_door = match self.exit {
+            Exit::NotYet => {
+                self.lease.has_begun()
+                    && self.breaker.is_idle()
+                    && self.table.is_withdrawn()
+                    && cx.writes_in_flight().all(|purpose| purpose == Purpose::Pulse)
+            }
+            Exit::RetryDoor(at) => at <= cx.now,
+            Exit::DoorOpen if !cx.is_in_flight(Purpose::Pulse) => {
+                self.lease.write_clear(cx);
+                return Progress::Clearing;
+            }
+            Exit::OpeningDoor | Exit::DoorOpen => false,
+        };
+        if may_open_door {
+            (self.exit, self.table) = (Exit::OpeningDoor, Table::default());
+            cx.start_io(Purpose::Membership, self.lease.tenure.knock(&cx.layout, Knock::Y));
+        }
+        Progress::Member
+    }
+
+    pub fn handle_io(
+        &mut self,
+        cx: &mut Context,
+        purpose: Purpose,
+        result: IoResult<'_>,
+    ) -> Result<(), Lapse> {
+        let ok = result.is_ok();
+        match purpose {
+            Purpose::Pulse => {
+                let had_begun = self.lease.has_begun();
+                self.lease.pulse_ended(cx, ok);
+                if ok && !had_begun && !cx.is_leaving {
+                    cx.actions.push_back(Action::Joined(cx.me));
+                }
+                // Some may have waited for a higher ceiling.
+                self.table.revisit(cx, false);
+            }
+            Purpose::Scan => return self.scan_ended(cx, result),
+            Purpose::Membership if ok => self.exit = Exit::DoorOpen,
+            Purpose::Membership => self.exit = Exit::RetryDoor(cx.retry_at()),
+            Purpose::Verdict(slot) => self.breaker.write_ended(cx, &mut self.table, slot, ok),
+            Purpose::RowRead(row) => self.table.read_ended(cx, row, result),
+            Purpose::RowWrite(row) => self.table.write_ended(cx, row, ok),
+        }
+        Ok(())
+    }
+
+    fn scan_ended(&mut self, cx: &mut Context, result: IoResult<'_>) -> Result<(), Lapse> {
+        let started = cx.scans.end(cx.now, result.is_ok());
+        let Ok(scan) = result else {
+            cx.scans.request(cx.timings.beat / 2);
+            return Ok(());
+        };
+        cx.roster.observe(started, cx.now, scan).map_err(|_| Lapse::SpaceReplaced)?;
+        self.lease.check_scan(cx, scan)?;
+        raise_clock_above_the_dead(cx);
+        cx.unlinked.retain(|&peer| cx.roster.contact(peer).is_some());
+        self.table.after_scan(cx);
+        self.breaker.after_scan(cx, &mut self.table);
+        Ok(())
+    }
+}
+
+fn raise_clock_above_the_dead(cx: &mut Context) {
+    let highest = cx.roster.slots().map(|slot| cx.roster.dead_ceiling(slot)).max();
+    cx.tokens.raise(highest.unwrap_or(0));
+}

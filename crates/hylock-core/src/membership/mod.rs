@@ -1,0 +1,29 @@
+//! Getting a slot, keeping its lease, giving it back, and breaking hosts that did not.
+
+mod breaker;
+mod door;
+mod forget;
+mod joiner;
+mod lease;
+mod stopper;
+
+pub(crate) use breaker::Breaker;
+pub use forget::forget;
+pub(crate) use joiner::{Joiner, Joining};
+pub(crate) use lease::Lease;
+pub use stopper::Stopper;
+
+use crate::format::{Admission, Knock, Layout};
+use crate::{Io, Tenure};
+
+impl Tenure {
+    fn admission(&self) -> Admission {
+        Admission { owner: self.owner, generation: self.host.generation }
+    }
+
+    /// Writes this attempt's name in one admission sector. A host that goes writes Y last of all,
+    /// which opens the door even if a loser's write landed there after its own.
+    pub(crate) fn knock(&self, layout: &Layout, knock: Knock) -> Io {
+        self.admission().write(layout, self.host.slot, knock)
+    }
+}

@@ -8,6 +8,8 @@ pub mod clock;
 #[doc(hidden)]
 pub mod disk;
 mod error;
+#[doc(hidden)]
+pub mod guard;
 mod links;
 
 pub use admin::{FormatOptions, create_if_missing, format};

@@ -7,12 +7,14 @@
 
 mod fork;
 mod fuse;
+mod lineage;
 mod shared;
 pub mod signal;
 mod tripwire;
 
 pub use fork::{close_all_except, close_in_this_thread, fork};
 pub use fuse::Fuse;
+pub use lineage::{count_forks, fork_count};
 pub use shared::SharedWords;
 pub use tripwire::{Target, Tripwire, signal_on_input};
 

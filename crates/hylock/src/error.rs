@@ -43,6 +43,20 @@ pub enum Error {
     #[error("the lockspace is closed\nhelp: open it again")]
     Closed,
 
+    /// The lockspace is closed to new requests, but its host cannot leave yet.
+    #[error(
+        "the lockspace is closing, but {count} of its locks are still held\n\
+         help: drop them; the host leaves when the last is gone"
+    )]
+    StillHeld { count: usize },
+
+    /// hylock panicked, and the host stopped renewing its lease. Its locks are lost.
+    #[error(
+        "hylock hit a bug and gave up its locks\n\
+         help: stop using what they protect, and report the panic that was printed"
+    )]
+    Internal,
+
     /// The call came from a child of the process that opened the lockspace.
     #[error(
         "locks and lockspaces do not pass to a forked child\n\

@@ -1,17 +1,61 @@
 //! Locks for Linux hosts that share a disk.
+//!
+//! A *lockspace* is a file or block device that every host can reach, made once by [`format()`] or
+//! `hylock format`. There is no server and no quorum: the disk decides who holds what, and the
+//! network only makes it fast.
+//!
+//! ```
+//! # mod doc { include!("../tests/library/doc.rs"); }
+//! # use doc::{Mode, Space};
+//! # let (_folder, path) = doc::path();
+//! let space = Space::open(&path)?;
+//! let mut lock = space.lock("nightly-backup", Mode::Exclusive)?;
+//! if lock.was_abandoned() {
+//!     println!("the last holder died; it had got as far as {:?}", lock.value());
+//! }
+//! lock.set_value("2027-01-02")?;
+//! drop(lock);
+//! # Ok::<(), hylock::Error>(())
+//! ```
+//!
+//! - [`Space`] is an open lockspace, and [`Options`] opens one with other than the defaults.
+//! - [`Lock`] is a lock, held in one of six [`Mode`]s. It has a fencing token and a value, can be
+//!   converted, and tells of its [loss](Lock#loss).
+//! - Every wait can block, time out, be [cancelled](Cancel) or be awaited on any async runtime.
+//!
+//! Each open lockspace has a few threads, which block all signals, and a small guard process,
+//! which lets other hosts take over at once if this process is killed. A forked child holds none
+//! of its parent's locks. Notable events are logged with [`tracing`].
 
 #![warn(missing_docs)]
 
 pub mod admin;
+mod cancel;
 #[doc(hidden)]
 pub mod clock;
+mod conversion;
 #[doc(hidden)]
 pub mod disk;
 mod error;
 #[doc(hidden)]
 pub mod guard;
+mod latch;
 mod links;
+mod lock;
+mod node;
+mod options;
+mod request;
+mod space;
+mod state_folder;
+mod stats;
 
 pub use admin::{FormatOptions, create_if_missing, format};
+pub use cancel::Cancel;
+pub use conversion::Conversion;
 pub use error::{Error, Result};
-pub use hylock_core::{Lapse, Mode, Timings};
+pub use hylock_core::{HostId, LABEL_MAX, Lapse, Mode, NAME_MAX, Timings, VALUE_MAX};
+pub use lock::Lock;
+pub use options::{APPLICATION_MAX, Options};
+pub use request::Request;
+pub use space::Space;
+pub use stats::Stats;

@@ -1,0 +1,135 @@
+//! The thread that sees a host in and out, and does whatever may block but is not its I/O.
+
+use std::io;
+use std::sync::{Arc, PoisonError};
+use std::task::Waker;
+use std::time::Duration;
+
+use hylock_core::{HostId, Instant, Lapse};
+
+use super::Node;
+use super::setup::Setup;
+use crate::latch::locked;
+use crate::{Error, clock};
+
+/// A host that leaves sooner than this spares the machine an fsync of its state folder.
+const SYNC_DELAY: Duration = Duration::from_millis(100);
+
+/// Something to say. A log can block, so the threads that keep the lease leave it to the keeper.
+pub(super) enum Note {
+    WaitingForSlot,
+    Joined(HostId),
+    Lapsed(Lapse),
+    IoFailed(String),
+    Unlinked(Error),
+    Unrecorded(io::Error),
+}
+
+impl Node {
+    pub(super) fn keep(self: Arc<Node>, predecessor: Option<Arc<Node>>) {
+        if let Some(predecessor) = predecessor {
+            self.outwait(&predecessor);
+        }
+        match self.set_up() {
+            Ok(setup) => self.watch(&setup),
+            Err(error) => self.step(|step| step.end(Err(error))),
+        }
+        self.tear_down();
+    }
+
+    /// Returns when the host has ended.
+    fn watch(self: &Arc<Node>, setup: &Setup) {
+        let beat = setup.superblock.timings.beat;
+        let mut check_due = clock::now() + beat;
+        let mut sync_due = Instant::NEVER;
+        loop {
+            let timeout = check_due.min(sync_due) - clock::now();
+            let (notes, has_ended) = {
+                let (mut state, _) = self
+                    .keeper_bell
+                    .wait_timeout_while(self.state(), timeout, |state| {
+                        state.notes.is_empty() && state.outcome.is_none()
+                    })
+                    .unwrap_or_else(PoisonError::into_inner);
+                (std::mem::take(&mut state.notes), state.outcome.is_some())
+            };
+            for note in notes {
+                if let Note::Joined(_) = note {
+                    self.prune_records(setup);
+                    sync_due = clock::now() + SYNC_DELAY;
+                }
+                self.say(note);
+            }
+            if has_ended {
+                return;
+            }
+            if clock::now() >= check_due {
+                check_due = clock::now() + beat;
+                // Hosts that open the path from now on would not see this host's claims.
+                if let Ok(false) = setup.disk.is_at(setup.disk.path()) {
+                    self.give_up(Lapse::SpaceReplaced);
+                }
+            }
+            if clock::now() >= sync_due {
+                sync_due = Instant::NEVER;
+                if let Some(Err(error)) = setup.folder.as_ref().map(|folder| folder.sync()) {
+                    self.say(Note::Unrecorded(error));
+                }
+            }
+        }
+    }
+
+    fn prune_records(&self, setup: &Setup) {
+        let Some(folder) = &setup.folder else { return };
+        let mut unnamed = setup.former_owners.clone();
+        if let Some(host) = &self.state().host {
+            let slots = 0..setup.superblock.geometry.slots;
+            for heartbeat in slots.filter_map(|slot| host.roster().heartbeat(slot)) {
+                unnamed.retain(|&owner| owner != heartbeat.owner);
+            }
+        }
+        folder.prune(&unnamed);
+    }
+
+    fn say(&self, note: Note) {
+        let settings = &self.site.settings;
+        let space = &settings.path;
+        match note {
+            Note::WaitingForSlot => {
+                tracing::info!(?space, "every slot is taken; waiting for a host to leave");
+                settings.on_waiting_for_slot.iter().for_each(|notify| notify());
+            }
+            Note::Joined(host) => tracing::info!(?space, %host, "joined"),
+            Note::Lapsed(why) => tracing::warn!(?space, "the lease is over: {why}"),
+            Note::IoFailed(failure) => tracing::warn!(?space, "{failure}"),
+            Note::Unlinked(error) => tracing::warn!(?space, "doing without the network: {error}"),
+            Note::Unrecorded(error) => tracing::warn!(
+                ?space,
+                "cannot write to the state folder ({error}), so after a crash of this machine its \
+                 slot will need `hylock forget`"
+            ),
+        }
+    }
+
+    fn tear_down(&self) {
+        let mut state = self.state();
+        let outcome = state.outcome.clone().expect("the host has ended");
+        let (links, leash, record) = (state.links.take(), state.leash.take(), state.record.take());
+        let spent = (state.host.take(), state.disk.take());
+        let is_leaving = state.is_leaving;
+        drop(state);
+
+        drop((links, record, spent));
+        if let Some(leash) = leash {
+            leash.ended();
+            if !is_leaving {
+                *locked(&self.site.settings.spare_leash) = Some(leash);
+            }
+        }
+        if let (Some(Ok(host)), Ok(())) = (self.joined.get(), &outcome) {
+            tracing::info!(space = ?self.site.settings.path, %host, "left");
+        }
+        let failure = outcome.clone().err().unwrap_or(Error::Closed);
+        self.joined.set(Err(failure)).chain(self.ended.set(outcome)).for_each(Waker::wake);
+    }
+}

@@ -1,0 +1,219 @@
+//! The threads that do a host's I/O. Pulses, scans and lock I/O each have their own, so that none
+//! ever queues behind another kind.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::{Arc, PoisonError};
+
+use hylock_core::{Io, IoFailed, Purpose, Tenure};
+
+use super::Node;
+use super::keeper::Note;
+use super::state::{Step, Wakeups};
+use crate::Result;
+use crate::disk::Buffer;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Lane {
+    /// Pulses, and the joining before them and the leaving after, strictly in order.
+    Pulse,
+    Scan,
+    Lock,
+}
+
+impl Lane {
+    pub const ALL: [Lane; 3] = [Lane::Pulse, Lane::Scan, Lane::Lock];
+
+    fn workers_max(self) -> usize {
+        match self {
+            Lane::Pulse | Lane::Scan => 1,
+            Lane::Lock => 8,
+        }
+    }
+
+    fn thread_name(self) -> &'static str {
+        match self {
+            Lane::Pulse => "hylock-pulse",
+            Lane::Scan => "hylock-scan",
+            Lane::Lock => "hylock-io",
+        }
+    }
+}
+
+pub(super) enum Job {
+    Io(Purpose, Io),
+    /// Tell the state folder and the guard of an attempt to join, before its first write.
+    Record(Tenure),
+}
+
+impl Job {
+    fn lane(&self) -> Lane {
+        match self {
+            Job::Io(Purpose::Membership | Purpose::Pulse, _) | Job::Record(_) => Lane::Pulse,
+            Job::Io(Purpose::Scan, _) => Lane::Scan,
+            Job::Io(Purpose::RowRead(_) | Purpose::RowWrite(_) | Purpose::Verdict(_), _) => {
+                Lane::Lock
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Crew {
+    /// Bounded, as the core has at most one I/O out for each purpose.
+    jobs: VecDeque<Job>,
+    workers: usize,
+    /// Workers that wait and have not been summoned.
+    idle: usize,
+    /// Workers that have been told to look at the queue, and have yet to.
+    summoned: usize,
+    is_failing: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Lanes([Crew; Lane::ALL.len()]);
+
+impl Lanes {
+    fn crew(&mut self, lane: Lane) -> &mut Crew {
+        &mut self.0[lane as usize]
+    }
+
+    pub fn push(&mut self, job: Job) {
+        self.crew(job.lane()).jobs.push_back(job);
+    }
+
+    /// The next job of a worker, which counts as idle if there is none.
+    fn next(&mut self, lane: Lane) -> Option<Job> {
+        let crew = self.crew(lane);
+        let job = crew.jobs.pop_front();
+        crew.idle += usize::from(job.is_none());
+        job
+    }
+
+    /// Finds a worker for each job that has none coming.
+    #[inline]
+    pub fn summon(&mut self, wakeups: &mut Wakeups) {
+        for (lane, crew) in Lane::ALL.into_iter().zip(&mut self.0) {
+            while crew.jobs.len() > crew.summoned {
+                if crew.idle > 0 {
+                    crew.idle -= 1;
+                    wakeups.idle_workers.push(lane);
+                } else if crew.workers < lane.workers_max() {
+                    crew.workers += 1;
+                    wakeups.new_workers.push(lane);
+                } else {
+                    break;
+                }
+                crew.summoned += 1;
+            }
+        }
+    }
+
+    /// Whether no I/O is queued or under way.
+    pub fn are_quiet(&self) -> bool {
+        self.0.iter().all(|crew| crew.jobs.is_empty() && crew.idle == crew.workers)
+    }
+}
+
+impl Node {
+    /// Starts a worker before there is work, so that a lack of threads is an error of the open's.
+    pub(super) fn hire_ahead(self: &Arc<Node>, lane: Lane) -> Result<()> {
+        let mut state = self.state();
+        let crew = state.lanes.crew(lane);
+        crew.workers += 1;
+        crew.summoned += 1;
+        drop(state);
+        self.hire(lane)
+    }
+
+    /// Starts a worker that is already counted as summoned.
+    pub(super) fn hire(self: &Arc<Node>, lane: Lane) -> Result<()> {
+        self.spawn(lane.thread_name(), move |node| node.work(lane)).inspect_err(|_| {
+            let mut state = self.state();
+            let crew = state.lanes.crew(lane);
+            crew.workers -= 1;
+            // An idle worker may have answered the summons meanwhile, and left its place empty.
+            match crew.summoned.checked_sub(1) {
+                Some(summoned) => crew.summoned = summoned,
+                None => crew.idle -= 1,
+            }
+        })
+    }
+
+    fn work(self: Arc<Node>, lane: Lane) {
+        let Some(disk) = self.state().disk.clone() else { return };
+        let mut buffer = Buffer::default();
+        let mut next = None;
+        while let Some(job) = next.or_else(|| self.wait_for_job(lane)) {
+            // Taking the next job in the same step keeps a write and the read after it on one
+            // thread.
+            next = match job {
+                Job::Io(purpose, io) => {
+                    let result = disk.perform(&io, &mut buffer);
+                    self.step(|step| {
+                        step.io_done(lane, purpose, &io, result);
+                        step.state.lanes.next(lane)
+                    })
+                }
+                Job::Record(tenure) => self.record(&tenure),
+            };
+        }
+    }
+
+    /// `None` once the host has ended.
+    fn wait_for_job(&self, lane: Lane) -> Option<Job> {
+        let mut state = self.state();
+        while state.outcome.is_none() {
+            let crew = state.lanes.crew(lane);
+            if crew.summoned == 0 {
+                let bell = &self.lane_bells[lane as usize];
+                state = bell.wait(state).unwrap_or_else(PoisonError::into_inner);
+                continue;
+            }
+            crew.summoned -= 1;
+            if let Some(job) = state.lanes.next(lane) {
+                return Some(job);
+            }
+        }
+        None
+    }
+
+    fn record(self: &Arc<Node>, tenure: &Tenure) -> Option<Job> {
+        let folder = self.state().folder.clone();
+        let record = folder.map(|folder| folder.record(tenure.owner)).transpose();
+        self.step(|step| {
+            step.state.record = record.unwrap_or_else(|error| {
+                step.note(Note::Unrecorded(error));
+                None
+            });
+            if let Some(leash) = &step.state.leash {
+                leash.tenure(tenure, step.state.record.as_ref().map(AsFd::as_fd));
+            }
+            step.state.lanes.next(Lane::Pulse)
+        })
+    }
+}
+
+impl Step<'_> {
+    fn io_done(&mut self, lane: Lane, purpose: Purpose, io: &Io, result: io::Result<&[u8]>) {
+        let was_failing =
+            std::mem::replace(&mut self.state.lanes.crew(lane).is_failing, result.is_err());
+        let result = result.map_err(|error| {
+            self.node.site.counters.io_errors.add_one();
+            let failure = format!("cannot {io}: {error}");
+            if !was_failing {
+                self.note(Note::IoFailed(failure.clone()));
+            }
+            self.state.last_failure = Some(failure);
+            IoFailed
+        });
+        if result.is_ok() && matches!(purpose, Purpose::RowWrite(_)) {
+            self.state.lock_writes_done += 1;
+        }
+        self.tell(|host, now| host.handle_io(now, purpose, result));
+        if let (Purpose::Scan, Some(links)) = (purpose, &self.state.links) {
+            links.retry_strangers();
+        }
+    }
+}

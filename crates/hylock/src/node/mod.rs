@@ -1,0 +1,229 @@
+//! One host: the core's state machine, and the threads that serve it.
+//!
+//! The state machine sits under one mutex. Whichever thread has an event steps it and carries out
+//! the actions, so a lock that needs no I/O costs no thread switch and no system call.
+//!
+//! - Nothing blocks under the mutex: no disk I/O, no log, no waker.
+//! - The clock is read under the mutex, so time never goes backwards.
+//!
+//! | Thread | Job | May hang on |
+//! |---|---|---|
+//! | keeper | sets up, logs, checks the path, tears down | the storage, the state folder, a log |
+//! | timer | extends or ends the lease | nothing |
+//! | pulse, scan, lock I/O | one [lane](lanes) each | the storage |
+
+mod calls;
+mod inbox;
+mod keeper;
+mod lanes;
+mod setup;
+mod state;
+
+use std::cell::Cell;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
+use std::task::Waker;
+use std::time::Duration;
+
+use hylock_core::format::Superblock;
+use hylock_core::{HostId, Instant, Lapse};
+use hylock_sys::signal::Mask;
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+    timerfd_settime,
+};
+
+use crate::latch::{Latch, block_for};
+use crate::options::Settings;
+use crate::stats::Counters;
+use crate::{Error, Result, clock};
+
+pub(crate) use calls::Answer;
+use lanes::Lane;
+use state::{State, Step};
+
+/// What the successive hosts of one [`Space`](crate::Space) share.
+pub(crate) struct Site {
+    pub settings: Settings,
+    pub counters: Counters,
+    /// The lockspace that the first of them found at the path.
+    pub superblock: OnceLock<Superblock>,
+}
+
+/// One membership of a lockspace, from before it joins until after it has ended.
+pub(crate) struct Node {
+    site: Arc<Site>,
+    /// Tells the process that started this node from its forked children.
+    process: u64,
+    state: Mutex<State>,
+    timer: OwnedFd,
+    keeper_bell: Condvar,
+    lane_bells: [Condvar; Lane::ALL.len()],
+    /// When the lease ends, for holders to read without the mutex.
+    deadline: AtomicU64,
+    /// How the attempt to join came out.
+    pub joined: Latch<Result<HostId>>,
+    /// Why holders must stop.
+    pub lost: Latch<Error>,
+    marks_cleared: Latch<()>,
+    /// Set once no I/O is left, and the guard and the port are free.
+    ended: Latch<Result<()>>,
+}
+
+thread_local! {
+    /// Set while a step runs wakers, which can drop anything, and must not wait for the node.
+    static IS_WAKING: Cell<bool> = const { Cell::new(false) };
+}
+
+impl Node {
+    /// Begins to join, once `predecessor` is out of the way. It never waits for the storage.
+    pub fn start(site: Arc<Site>, predecessor: Option<Arc<Node>>) -> Result<Arc<Node>> {
+        let timer = timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)
+            .map_err(|errno| Error::io("make a timer", errno))?;
+        hylock_sys::count_forks().map_err(|error| Error::io("watch for forks", error))?;
+        let node = Arc::new(Node {
+            site,
+            process: hylock_sys::fork_count(),
+            state: Mutex::default(),
+            timer,
+            keeper_bell: Condvar::new(),
+            lane_bells: Default::default(),
+            deadline: AtomicU64::new(0),
+            joined: Latch::default(),
+            lost: Latch::default(),
+            marks_cleared: Latch::default(),
+            ended: Latch::default(),
+        });
+        node.spawn("hylock-keeper", |node| node.keep(predecessor))?;
+        Ok(node)
+    }
+
+    fn spawn(
+        self: &Arc<Node>,
+        name: &str,
+        run: impl FnOnce(Arc<Node>) + Send + 'static,
+    ) -> Result<()> {
+        let node = self.clone();
+        let builder = std::thread::Builder::new().name(name.into());
+        // A thread inherits its mask, and so never takes a signal meant for the application.
+        let mask = Mask::block_all();
+        let spawned = builder.spawn(move || run(node));
+        mask.restore();
+        spawned.map(drop).map_err(|error| Error::io("start a thread", error))
+    }
+
+    /// Whether this is a copy in a forked child, which has none of the threads and holds nothing.
+    #[inline]
+    pub fn is_inherited(&self) -> bool {
+        self.process != hylock_sys::fork_count()
+    }
+
+    /// Whether this host will never take another request.
+    pub fn is_over(&self) -> bool {
+        self.lost.get().is_some()
+            || self.ended.get().is_some()
+            || matches!(self.joined.get(), Some(Err(_)))
+    }
+
+    /// Whether holders may go on. It reads the clock itself, so it is right just after a pause.
+    pub fn check(self: &Arc<Node>) -> Result<()> {
+        if self.is_inherited() {
+            return Err(Error::Forked);
+        }
+        if self.lost.get().is_none() && clock::now() >= Instant(self.deadline.load(Acquire)) {
+            // Settle it under the mutex, so that no later call can answer otherwise.
+            self.step(|step| step.catch_up());
+        }
+        self.loss()
+    }
+
+    /// Runs `event` under the mutex, carries out what the core then asks, and wakes whoever that
+    /// concerns.
+    #[inline]
+    fn step<T>(self: &Arc<Node>, event: impl FnOnce(&mut Step<'_>) -> T) -> T {
+        let (mut state, is_sound) = match self.state.lock() {
+            Ok(state) => (state, true),
+            Err(poisoned) => (poisoned.into_inner(), false),
+        };
+        let mut step = Step::new(self, &mut state);
+        if !is_sound {
+            step.break_down();
+        }
+        let output = event(&mut step);
+        let wakeups = step.finish();
+        drop(state);
+        for &lane in &wakeups.idle_workers {
+            self.lane_bells[lane as usize].notify_one();
+        }
+        if !(wakeups.wakers.is_empty() && wakeups.spent.is_empty()) {
+            let was_waking = IS_WAKING.replace(true);
+            wakeups.wakers.into_iter().for_each(Waker::wake);
+            drop(wakeups.spent);
+            IS_WAKING.set(was_waking);
+        }
+        if wakeups.keeper {
+            self.keeper_bell.notify_one();
+        }
+        for lane in wakeups.new_workers {
+            // On failure the I/O stays queued, and the next step tries again.
+            let _ = self.hire(lane);
+        }
+        output
+    }
+
+    /// For bookkeeping that leaves the core alone.
+    fn state(&self) -> MutexGuard<'_, State> {
+        crate::latch::locked(&self.state)
+    }
+
+    fn arm_timer(&self, when: Instant) {
+        // Zero would disarm it.
+        let it_value = clock::timespec(when.max(Instant(1)));
+        let setting = Itimerspec { it_interval: Timespec::default(), it_value };
+        timerfd_settime(&self.timer, TimerfdTimerFlags::ABSTIME, &setting)
+            .expect("a timer of our own and a valid time");
+    }
+
+    fn run_timer(self: Arc<Node>) {
+        loop {
+            // However the read ends, an early tick is harmless.
+            let _ = rustix::io::read(&self.timer, &mut [0; 8]);
+            if self.step(|step| step.tick()).is_break() {
+                return;
+            }
+        }
+    }
+
+    fn give_up(self: &Arc<Node>, why: Lapse) {
+        self.step(|step| step.give_up(why));
+    }
+
+    /// Refuses waiters, and leaves once every lock is released. Returns how many are still held.
+    pub fn leave(self: &Arc<Node>) -> usize {
+        self.step(|step| step.leave())
+    }
+
+    /// How the leave came out.
+    pub async fn left(&self) -> Result<()> {
+        self.ended.wait().await.clone()
+    }
+
+    /// Waits for the leave for as long as it gets somewhere within every `patience`.
+    pub fn wait_until_left(&self, patience: Duration) -> Result<()> {
+        if IS_WAKING.get() {
+            return Ok(());
+        }
+        loop {
+            let before = self.state().lock_writes_done;
+            if let Some(outcome) = block_for(patience, self.left()) {
+                return outcome;
+            }
+            if self.state().lock_writes_done == before {
+                let cause = format!("leaving it made no progress for {patience:?}");
+                return Err(Error::Storage { path: self.site.settings.path.clone(), cause });
+            }
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Everything that a host needs before it can join. Any of it may hang, so the keeper does it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hylock_core::format::{Arrangement, Contact, Primitive, Profile, Superblock};
+use hylock_core::{Config, Host, Lapse, TOKEN_WINDOW, Uuid};
+use ring::rand::{SecureRandom, SystemRandom};
+
+use super::Node;
+use super::lanes::Lane;
+use crate::disk::{Access, Disk};
+use crate::guard::Leash;
+use crate::latch::{block_for, locked};
+use crate::links::Links;
+use crate::options::Guarding;
+use crate::state_folder::StateFolder;
+use crate::{Error, Result, clock};
+
+/// What the keeper goes on using once the host has started.
+pub(super) struct Setup {
+    pub disk: Arc<Disk>,
+    pub superblock: Superblock,
+    pub folder: Option<Arc<StateFolder>>,
+    pub former_owners: Vec<Uuid>,
+}
+
+impl Node {
+    /// Waits for a host that has lapsed to end, so that its slot, port and guard can be reused.
+    ///
+    /// It cannot end while callers keep its lost locks, and they may be waiting for this host. So
+    /// after a grace it is left to linger. Not while its I/O hangs, though: each successor would
+    /// hang too, and take a slot with it.
+    pub(super) fn outwait(&self, predecessor: &Node) {
+        let grace =
+            self.site.superblock.get().map_or(Duration::from_secs(1), |it| it.timings.grace);
+        while block_for(grace, predecessor.left()).is_none() && !self.state().is_leaving {
+            let mut state = predecessor.state();
+            if state.outcome.is_none() && state.lanes.are_quiet() {
+                state.links = None;
+                return;
+            }
+        }
+    }
+
+    /// Starts to join.
+    pub(super) fn set_up(self: &Arc<Node>) -> Result<Setup> {
+        let settings = &self.site.settings;
+        let disk = Arc::new(Disk::open(&settings.path, Access::Write)?);
+        let superblock = self.usable(disk.superblock()?)?;
+        let (links, contact) = match settings.uses_network {
+            true => Links::bind(settings.listen).map(|(links, contact)| (Some(links), contact))?,
+            false => (None, Contact::default()),
+        };
+        let folder = StateFolder::open(settings.state_dir.as_deref(), superblock.uuid)?;
+        let former_owners = folder.as_ref().map(StateFolder::former_owners).unwrap_or_default();
+        let config = Config {
+            profile: Profile {
+                name: settings.host,
+                pid: std::process::id(),
+                machine: StateFolder::machine(folder.as_ref()),
+                contact,
+                application: settings.application,
+                ..Profile::default()
+            },
+            seed: random_seed()?,
+            former_owners: former_owners.clone(),
+            wait_for_slot: settings.wait_for_slot,
+            only_slot: settings.only_slot,
+            token_window: TOKEN_WINDOW,
+        };
+        let folder = folder.map(Arc::new);
+        let leash = self.leash(&disk, &superblock)?;
+        {
+            let mut state = self.state();
+            (state.disk, state.folder) = (Some(disk.clone()), folder.clone());
+            (state.links, state.leash) = (links, leash);
+        }
+        self.hire_ahead(Lane::Pulse)?;
+        self.hire_ahead(Lane::Scan)?;
+        self.spawn("hylock-timer", Node::run_timer)?;
+        self.step(|step| {
+            if step.state.is_leaving {
+                return Err(Error::Closed);
+            }
+            let host = Host::new(step.now, superblock, config, clock::unix_ms());
+            step.state.host = Some(Box::new(host));
+            step.drain(None);
+            Ok(Setup { disk, superblock, folder, former_owners })
+        })
+    }
+
+    fn usable(&self, superblock: Superblock) -> Result<Superblock> {
+        let path = self.site.settings.path.clone();
+        if superblock.geometry.arrangement != Arrangement::Table {
+            Err(Error::Unsupported { path, feature: "fixed slots" })
+        } else if superblock.primitive != Primitive::Stake {
+            Err(Error::Unsupported { path, feature: "SCSI reservations" })
+        } else if *self.site.superblock.get_or_init(|| superblock) != superblock {
+            Err(Error::Replaced { path })
+        } else {
+            Ok(superblock)
+        }
+    }
+
+    fn leash(&self, disk: &Disk, superblock: &Superblock) -> Result<Option<Leash>> {
+        let settings = &self.site.settings;
+        let spare = locked(&settings.spare_leash).take();
+        match (spare.filter(|leash| !leash.is_lost()), settings.guarding) {
+            (Some(leash), _) => Ok(Some(leash)),
+            (None, Guarding::Own) => Leash::spawn(disk, superblock).map(Some),
+            (None, Guarding::Given) => Err(Error::Lost(Lapse::GuardLost)),
+            (None, Guarding::None) => Ok(None),
+        }
+    }
+}
+
+fn random_seed() -> Result<Uuid> {
+    let mut seed = Uuid::default();
+    let failed = |_| Error::io("get random bytes", std::io::Error::last_os_error());
+    SystemRandom::new().fill(&mut seed.0).map_err(failed)?;
+    Ok(seed)
+}

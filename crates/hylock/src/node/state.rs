@@ -1,0 +1,292 @@
+//! What the mutex protects, and how the core's actions are carried out.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::task::Waker;
+
+use hylock_core::{Action, Handle, Host, HostId, Instant, JoinError, Lapse, Message, Refusal};
+
+use super::Node;
+use super::calls::{Answer, Call};
+use super::inbox::NodeInbox;
+use super::keeper::Note;
+use super::lanes::{Job, Lane, Lanes};
+use crate::disk::Disk;
+use crate::guard::Leash;
+use crate::links::Links;
+use crate::state_folder::StateFolder;
+use crate::{Error, Result, clock};
+
+/// More are dropped, if a log is so slow that they pile up.
+const NOTES_MAX: usize = 64;
+
+#[derive(Default)]
+pub(super) struct State {
+    /// `None` until the keeper has set up, and after a panic inside it.
+    pub host: Option<Box<Host>>,
+    pub disk: Option<Arc<Disk>>,
+    pub folder: Option<Arc<StateFolder>>,
+    /// Flocked for as long as this host may write.
+    pub record: Option<File>,
+    pub links: Option<Links>,
+    pub leash: Option<Leash>,
+    pub lanes: Lanes,
+    pub calls: HashMap<Handle, Call>,
+    /// How many locks callers have.
+    pub holds: usize,
+    /// How many of those asked for the process to be killed at loss.
+    pub deadly_holds: usize,
+    pub is_leaving: bool,
+    /// Set once the core has said its last word.
+    pub outcome: Option<Result<()>>,
+    /// The latest I/O error.
+    pub last_failure: Option<String>,
+    pub lock_writes_done: u64,
+    pub notes: Vec<Note>,
+    timer_due: Option<Instant>,
+}
+
+/// Whom to wake, once the mutex is free.
+#[derive(Default)]
+pub(super) struct Wakeups {
+    pub wakers: Vec<Waker>,
+    /// Wakers to drop, which like waking them can run any code.
+    pub spent: Vec<Waker>,
+    pub idle_workers: Vec<Lane>,
+    pub new_workers: Vec<Lane>,
+    pub keeper: bool,
+}
+
+/// One turn under the mutex.
+pub(super) struct Step<'a> {
+    pub node: &'a Arc<Node>,
+    pub state: &'a mut State,
+    pub now: Instant,
+    pub wakeups: Wakeups,
+}
+
+impl<'a> Step<'a> {
+    #[inline]
+    pub fn new(node: &'a Arc<Node>, state: &'a mut State) -> Step<'a> {
+        Step { node, state, now: clock::now(), wakeups: Wakeups::default() }
+    }
+
+    /// The core, unless it has not started or has ended.
+    #[inline]
+    pub fn host(&mut self) -> Option<&mut Host> {
+        self.state.host.as_deref_mut().filter(|_| self.state.outcome.is_none())
+    }
+
+    /// Gives the core an event, and carries out what it then asks.
+    pub fn tell(&mut self, event: impl FnOnce(&mut Host, Instant)) {
+        let now = self.now;
+        if let Some(host) = self.host() {
+            event(host, now);
+            self.drain(None);
+        }
+    }
+
+    /// Carries out every action. An answer for `caller` is returned instead of being posted.
+    #[inline]
+    pub fn drain(&mut self, caller: Option<Handle>) -> Option<Answer> {
+        let mut callers = None;
+        while let Some(action) = self.host().and_then(Host::poll_action) {
+            let (handle, answer) = match action {
+                Action::Granted(handle, grant) => (handle, Answer::Granted(grant)),
+                Action::Refused(handle, refusal) => (handle, Answer::Refused(refusal)),
+                Action::ValueSet(handle) => (handle, Answer::ValueSet),
+                Action::Released(handle) => (handle, Answer::Released),
+                other => {
+                    self.carry_out(other);
+                    continue;
+                }
+            };
+            if caller == Some(handle) {
+                callers = Some(answer);
+            } else {
+                self.post(handle, answer);
+            }
+        }
+        callers
+    }
+
+    fn carry_out(&mut self, action: Action) {
+        let node = self.node;
+        match action {
+            Action::Io(purpose, io) => {
+                node.site.counters.count_io(purpose, &io);
+                self.state.lanes.push(Job::Io(purpose, io));
+            }
+            Action::Tenure(tenure) => self.state.lanes.push(Job::Record(tenure)),
+            Action::Send(peer, message) => self.send(peer, &message),
+            Action::WaitingForSlot => self.note(Note::WaitingForSlot),
+            Action::Deadline(deadline) => {
+                if let Some(leash) = &self.state.leash {
+                    leash.deadline(deadline);
+                }
+                node.deadline.store(deadline.0, Release);
+            }
+            Action::Joined(me) => self.joined(me),
+            Action::MarksCleared => self.wakeups.wakers.extend(node.marks_cleared.set(())),
+            Action::Lapsed(why) => {
+                self.note(Note::Lapsed(why));
+                self.lose(Error::Lost(why));
+            }
+            Action::Ended(outcome) => {
+                let outcome = outcome.map_err(|error| self.explain(error));
+                self.end(outcome);
+            }
+            Action::Granted(..)
+            | Action::Refused(..)
+            | Action::ValueSet(_)
+            | Action::Released(_) => {
+                unreachable!("answers are posted")
+            }
+        }
+    }
+
+    fn send(&mut self, peer: HostId, message: &Message) {
+        let Some(host) = &mut self.state.host else { return };
+        match (&self.state.links, host.roster().contact(peer)) {
+            (Some(links), Some(contact)) => {
+                self.node.site.counters.messages_sent.add_one();
+                links.send(peer, contact, message);
+            }
+            _ => host.handle_link_closed(self.now, peer),
+        }
+    }
+
+    fn joined(&mut self, me: HostId) {
+        let site = &self.node.site;
+        let inbox = Arc::new(NodeInbox(self.node.clone()));
+        if let (Some(links), Some(superblock)) = (&self.state.links, site.superblock.get())
+            && let Err(error) = links.start(superblock.uuid, me, inbox)
+        {
+            self.state.links = None;
+            self.note(Note::Unlinked(error));
+        }
+        site.counters.joins.add_one();
+        self.note(Note::Joined(me));
+        self.wakeups.wakers.extend(self.node.joined.set(Ok(me)));
+    }
+
+    /// Tells every holder and every waiter that this host is of no more use.
+    fn lose(&mut self, loss: Error) {
+        // A lease can end before its deadline, and the guard must not wait for that.
+        if let Some(leash) = &self.state.leash
+            && self.state.holds > 0
+        {
+            leash.deadline(self.now.min(Instant(self.node.deadline.load(Relaxed))));
+        }
+        self.wakeups.wakers.extend(self.node.lost.set(loss.clone()));
+        self.wakeups.wakers.extend(self.node.joined.set(Err(loss)));
+        for call in self.state.calls.values_mut().filter(|call| call.answer.is_none()) {
+            call.answer = Some(Answer::Refused(Refusal::NoLease));
+            self.wakeups.wakers.extend(call.waker.take());
+        }
+    }
+
+    /// Lets every thread go. The keeper does the rest.
+    pub fn end(&mut self, outcome: Result<()>) {
+        self.state.outcome.get_or_insert(outcome);
+        self.wakeups.keeper = true;
+        self.node.arm_timer(self.now);
+        self.node.lane_bells.iter().for_each(std::sync::Condvar::notify_all);
+    }
+
+    fn explain(&self, error: JoinError) -> Error {
+        let path = self.node.site.settings.path.clone();
+        match error {
+            JoinError::NoSlot { live, stuck, damaged } => {
+                let name = |slot| {
+                    let heartbeat = self.state.host.as_ref()?.roster().heartbeat(slot)?;
+                    Some(String::from_utf8_lossy(&heartbeat.profile.name).into_owned())
+                };
+                let crashed = stuck.into_iter().map(|slot| (slot, name(slot).unwrap_or_default()));
+                Error::NoSlot { path, live, crashed: crashed.collect(), damaged }
+            }
+            JoinError::Storage => {
+                let cause =
+                    self.state.last_failure.as_deref().unwrap_or("it gives no sound answer");
+                Error::Storage { path, cause: cause.into() }
+            }
+            JoinError::SpaceReplaced => Error::Replaced { path },
+        }
+    }
+
+    /// After a panic under the mutex the core cannot be trusted, so the host falls silent as if it
+    /// had crashed. It never ends, for it may still have holders and writes.
+    #[cold]
+    pub fn break_down(&mut self) {
+        self.state.host = None;
+        self.lose(Error::Internal);
+    }
+
+    pub fn note(&mut self, note: Note) {
+        if self.state.notes.len() < NOTES_MAX {
+            self.state.notes.push(note);
+            self.wakeups.keeper = true;
+        }
+    }
+
+    pub fn tick(&mut self) -> ControlFlow<()> {
+        self.state.timer_due = None;
+        self.tell(|host, now| {
+            host.set_wall_clock(now, clock::unix_ms());
+            host.handle_timer(now);
+        });
+        if self.state.leash.as_ref().is_some_and(Leash::is_lost) {
+            self.give_up(Lapse::GuardLost);
+        }
+        match self.host() {
+            Some(_) => ControlFlow::Continue(()),
+            None => ControlFlow::Break(()),
+        }
+    }
+
+    /// Ends the lease if its deadline has passed and the timer thread has not got to it yet.
+    #[inline]
+    pub fn catch_up(&mut self) {
+        let is_due = |step: &Step<'_>| step.now >= Instant(step.node.deadline.load(Relaxed));
+        if is_due(self) {
+            self.tell(Host::handle_timer);
+            if is_due(self) {
+                self.give_up(Lapse::Paused);
+            }
+        }
+    }
+
+    pub fn give_up(&mut self, why: Lapse) {
+        if self.node.lost.get().is_none() {
+            self.tell(|host, now| host.give_up(now, why));
+        }
+    }
+
+    pub fn leave(&mut self) -> usize {
+        if !std::mem::replace(&mut self.state.is_leaving, true) {
+            self.wakeups.wakers.extend(self.node.joined.set(Err(Error::Closed)));
+            if self.state.host.is_none() {
+                // Nothing has been written and nothing will be, even if setting up hangs.
+                self.wakeups.wakers.extend(self.node.ended.set(Ok(())));
+            } else if self.node.lost.get().is_none() {
+                self.tell(Host::leave);
+            }
+        }
+        self.state.holds
+    }
+
+    #[inline]
+    pub fn finish(mut self) -> Wakeups {
+        if let Some(due) = self.host().map(|host| host.next_timer())
+            && due < self.state.timer_due.unwrap_or(Instant::NEVER)
+        {
+            self.state.timer_due = Some(due);
+            self.node.arm_timer(due);
+        }
+        self.state.lanes.summon(&mut self.wakeups);
+        self.wakeups
+    }
+}

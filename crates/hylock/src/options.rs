@@ -1,0 +1,286 @@
+//! How a process joins a lockspace: the caller's choices, then the environment, then defaults.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use hylock_core::format::HOST_NAME_MAX;
+use hylock_core::{Bytes, Holder, Label, Slot};
+
+use crate::guard::Leash;
+use crate::latch::{block_for, locked};
+use crate::{Cancel, Error, Result, Space};
+
+/// The most bytes that [`Options::application`] takes.
+pub const APPLICATION_MAX: usize = 16;
+
+type Callback = Arc<dyn Fn() + Send + Sync>;
+
+/// Opens a lockspace with other than the defaults. What is not set here comes from the
+/// environment variable that its method names, if that is set and not empty.
+///
+/// ```
+/// # mod doc { include!("../tests/library/doc.rs"); }
+/// # let (folder, path) = doc::path();
+/// let space = hylock::Options::new()
+///     .host("db-1")
+///     .listen("127.0.0.1:0".parse()?)
+///     .state_dir(folder.path().join("state"))
+///     .open_timeout(&path, std::time::Duration::from_secs(60))?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Options {
+    host: Option<String>,
+    listen: Option<SocketAddr>,
+    state_dir: Option<PathBuf>,
+    no_network: Option<bool>,
+    application: Vec<u8>,
+    wait_for_slot: bool,
+    on_waiting_for_slot: Option<Callback>,
+    only_slot: Option<Slot>,
+    holder: Option<Holder>,
+    guard: Guard,
+    cancel: Option<Cancel>,
+}
+
+#[derive(Clone, Default)]
+enum Guard {
+    #[default]
+    Spawn,
+    Given(Arc<Mutex<Option<Leash>>>),
+    None,
+}
+
+impl Options {
+    /// The options of [`Space::open`].
+    pub fn new() -> Options {
+        Options::default()
+    }
+
+    /// The name that `hylock status` shows for this host, of up to 64 bytes. It need not be
+    /// unique. `HYLOCK_HOST`; by default the machine's name.
+    pub fn host(self, name: impl Into<String>) -> Options {
+        Options { host: Some(name.into()), ..self }
+    }
+
+    /// Where to listen for other hosts. With port 0 any port will do, as it must if a machine has
+    /// several hosts or lockspaces. `HYLOCK_LISTEN`; by default any port of every address.
+    pub fn listen(self, address: SocketAddr) -> Options {
+        Options { listen: Some(address), ..self }
+    }
+
+    /// Whether to do without the network. Locks then pass between hosts through the disk, which
+    /// is as safe but slower. `HYLOCK_NO_NETWORK`.
+    pub fn no_network(self, no_network: bool) -> Options {
+        Options { no_network: Some(no_network), ..self }
+    }
+
+    /// Where this machine notes the slots that it has held, so that it can reuse them after a
+    /// crash. One folder is one machine: never share it with another, or copy it to one.
+    /// `HYLOCK_STATE_DIR`; by default `/var/lib/hylock` for root, and for others a folder in
+    /// `$XDG_STATE_HOME/hylock` or `~/.local/state/hylock`.
+    pub fn state_dir(self, folder: impl Into<PathBuf>) -> Options {
+        Options { state_dir: Some(folder.into()), ..self }
+    }
+
+    /// Up to [`APPLICATION_MAX`] bytes to publish in this host's heartbeat.
+    pub fn application(self, bytes: impl Into<Vec<u8>>) -> Options {
+        Options { application: bytes.into(), ..self }
+    }
+
+    /// Whether to wait while live hosts fill every slot, instead of failing with
+    /// [`Error::NoSlot`].
+    pub fn wait_for_slot(self, wait_for_slot: bool) -> Options {
+        Options { wait_for_slot, ..self }
+    }
+
+    /// Calls `notify`, from another thread, when such a wait begins. It should return promptly.
+    pub fn on_waiting_for_slot(self, notify: impl Fn() + Send + Sync + 'static) -> Options {
+        Options { on_waiting_for_slot: Some(Arc::new(notify)), ..self }
+    }
+
+    /// The process and label that `hylock status` shows for this host's locks. The label is cut
+    /// to 32 bytes. By default, this process and its program's name.
+    pub fn holder(self, pid: u32, label: &str) -> Options {
+        Options { holder: Some(Holder { pid, label: Label::truncating(label) }), ..self }
+    }
+
+    /// Starts no guard process. If this process is then killed, other hosts wait out the
+    /// ride-through for its locks, and [`Request::kill_on_loss`](crate::Request::kill_on_loss)
+    /// is refused.
+    pub fn without_guard(self) -> Options {
+        Options { guard: Guard::None, ..self }
+    }
+
+    /// Uses a guard that the caller has started. It serves one lockspace, and is never replaced.
+    #[doc(hidden)]
+    pub fn guard(self, leash: Leash) -> Options {
+        Options { guard: Guard::Given(Arc::new(Mutex::new(Some(leash)))), ..self }
+    }
+
+    /// Lets another thread end the wait in [`Options::open`]. It has no effect after that.
+    pub fn cancel_on(self, cancel: &Cancel) -> Options {
+        Options { cancel: Some(cancel.clone()), ..self }
+    }
+
+    /// Joins this slot or none.
+    pub(crate) fn only_slot(self, slot: Slot) -> Options {
+        Options { only_slot: Some(slot), ..self }
+    }
+
+    /// Opens the lockspace at `path` and joins it, as [`Space::open`] does.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<Space> {
+        self.open_timeout(path, Duration::MAX)
+    }
+
+    /// The same, but fails with [`Error::TimedOut`] after `timeout`, even if the storage hangs.
+    pub fn open_timeout(&self, path: impl AsRef<Path>, timeout: Duration) -> Result<Space> {
+        let space = Space::start(self.settle(path.as_ref())?)?;
+        let joined = block_for(timeout, self.join(&space));
+        match joined.unwrap_or(Err(Error::TimedOut)) {
+            Ok(()) => Ok(space),
+            Err(error) => {
+                space.withdraw();
+                Err(error)
+            }
+        }
+    }
+
+    /// The same, without blocking. Dropping the future gives up.
+    pub async fn open_async(&self, path: impl AsRef<Path>) -> Result<Space> {
+        let space = Space::start(self.settle(path.as_ref())?)?;
+        self.join(&space).await.map(|()| space)
+    }
+
+    async fn join(&self, space: &Space) -> Result<()> {
+        match &self.cancel {
+            Some(cancel) => cancel.around(space.first_join()).await,
+            None => space.first_join().await,
+        }
+    }
+
+    fn settle(&self, path: &Path) -> Result<Settings> {
+        let host = match or_variable(&self.host, "HYLOCK_HOST", HOST_HELP, |text| {
+            text.to_str().map(String::from)
+        })? {
+            Some(name) if name.is_empty() => {
+                return Err(Error::BadSetting {
+                    name: "a host's name",
+                    value: name,
+                    help: HOST_HELP,
+                });
+            }
+            Some(name) => bounded("a host's name", name.as_bytes())?,
+            None => Bytes::truncating(&rustix::system::uname().nodename().to_string_lossy()),
+        };
+        let no_network = or_variable(&self.no_network, "HYLOCK_NO_NETWORK", FLAG_HELP, parse_flag)?;
+        let state_dir =
+            self.state_dir.clone().or_else(|| Some(variable("HYLOCK_STATE_DIR")?.into()));
+        Ok(Settings {
+            // The process may change its folder, and the path is checked every beat.
+            path: std::path::absolute(path).map_err(|_| Error::NotFound { path: path.into() })?,
+            host,
+            listen: or_variable(&self.listen, "HYLOCK_LISTEN", LISTEN_HELP, parse_address)?,
+            uses_network: !no_network.unwrap_or(false),
+            state_dir: state_dir.map(|dir| std::path::absolute(&dir).unwrap_or(dir)),
+            application: bounded("a host's application data", &self.application)?,
+            wait_for_slot: self.wait_for_slot,
+            on_waiting_for_slot: self.on_waiting_for_slot.clone(),
+            only_slot: self.only_slot,
+            holder: self.holder.unwrap_or_else(this_process),
+            guarding: match &self.guard {
+                Guard::Spawn => Guarding::Own,
+                Guard::Given(_) => Guarding::Given,
+                Guard::None => Guarding::None,
+            },
+            spare_leash: Mutex::new(match &self.guard {
+                Guard::Given(leash) => locked(leash).take(),
+                Guard::Spawn | Guard::None => None,
+            }),
+        })
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Options")
+            .field("host", &self.host)
+            .field("listen", &self.listen)
+            .field("state_dir", &self.state_dir)
+            .field("no_network", &self.no_network)
+            .field("wait_for_slot", &self.wait_for_slot)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Where a host's guard comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Guarding {
+    Own,
+    Given,
+    None,
+}
+
+/// [`Options`], checked and completed. Every host of one [`Space`] joins with the same.
+pub(crate) struct Settings {
+    pub path: PathBuf,
+    pub host: Bytes<HOST_NAME_MAX>,
+    pub listen: Option<SocketAddr>,
+    pub uses_network: bool,
+    pub state_dir: Option<PathBuf>,
+    pub application: Bytes<APPLICATION_MAX>,
+    pub wait_for_slot: bool,
+    pub on_waiting_for_slot: Option<Callback>,
+    pub only_slot: Option<Slot>,
+    pub holder: Holder,
+    pub guarding: Guarding,
+    /// A guard that no host is using, for the next.
+    pub spare_leash: Mutex<Option<Leash>>,
+}
+
+const HOST_HELP: &str = "use 1 to 64 bytes of UTF-8";
+const FLAG_HELP: &str = "use 1 or 0";
+const LISTEN_HELP: &str = "use an address and port, such as 10.0.0.5:0 or [::]:7400";
+
+pub(crate) fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|text| !text.is_empty())
+}
+
+fn or_variable<T: Clone>(
+    chosen: &Option<T>,
+    name: &'static str,
+    help: &'static str,
+    parse: fn(&OsString) -> Option<T>,
+) -> Result<Option<T>> {
+    let (None, Some(text)) = (chosen, variable(name)) else { return Ok(chosen.clone()) };
+    let bad = || Error::BadSetting { name, value: text.to_string_lossy().into(), help };
+    parse(&text).map(Some).ok_or_else(bad)
+}
+
+fn parse_flag(text: &OsString) -> Option<bool> {
+    match text.to_str()?.to_ascii_lowercase().as_str() {
+        "1" | "true" | "t" | "yes" | "y" | "on" => Some(true),
+        "0" | "false" | "f" | "no" | "n" | "off" => Some(false),
+        _ => None,
+    }
+}
+
+fn parse_address(text: &OsString) -> Option<SocketAddr> {
+    let text = text.to_str()?;
+    text.parse().or_else(|_| text.parse::<IpAddr>().map(|ip| SocketAddr::new(ip, 0))).ok()
+}
+
+pub(crate) fn bounded<const N: usize>(what: &'static str, bytes: &[u8]) -> Result<Bytes<N>> {
+    Bytes::new(bytes).ok_or(Error::TooLong { what, length: bytes.len(), limit: N })
+}
+
+fn this_process() -> Holder {
+    let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let name = program.file_name().unwrap_or_default().to_string_lossy();
+    Holder { pid: std::process::id(), label: Label::truncating(&name) }
+}

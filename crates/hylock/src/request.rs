@@ -1,0 +1,128 @@
+//! Asking for a lock.
+
+use std::time::Duration;
+
+use hylock_core::{Label, Mode, NAME_MAX, Refusal};
+
+use crate::latch::{block_for, block_on};
+use crate::options::Guarding;
+use crate::{Cancel, Error, Lock, Result, Space};
+
+/// A request for a lock, from [`Space::request`]. Nothing happens until one of the `wait` methods
+/// is called.
+///
+/// ```
+/// # use hylock::Mode;
+/// # mod doc { include!("../tests/library/doc.rs"); }
+/// # let (_folder, space) = doc::space();
+/// let lock = space
+///     .request("vm-42", Mode::Exclusive)
+///     .label("migration")
+///     .no_wait()
+///     .wait_timeout(std::time::Duration::from_secs(30))?;
+/// # Ok::<(), hylock::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "a request does nothing until it is waited for"]
+pub struct Request<'a> {
+    space: &'a Space,
+    request: hylock_core::Request<'a>,
+    cancel: Option<&'a Cancel>,
+    is_deadly: bool,
+}
+
+impl<'a> Request<'a> {
+    #[inline]
+    pub(crate) fn new(space: &'a Space, name: &'a str, mode: Mode) -> Request<'a> {
+        let holder = space.settings().holder;
+        let request = hylock_core::Request { name, mode, is_try: false, holder };
+        Request { space, request, cancel: None, is_deadly: false }
+    }
+
+    /// Makes it a try, which fails with [`Error::Busy`] instead of queueing: see
+    /// [`Space::try_lock`].
+    pub fn no_wait(mut self) -> Request<'a> {
+        self.request.is_try = true;
+        self
+    }
+
+    /// Lets another thread end the wait.
+    pub fn cancel_on(self, cancel: &'a Cancel) -> Request<'a> {
+        Request { cancel: Some(cancel), ..self }
+    }
+
+    /// What `hylock status` shows of the holder, cut to 32 bytes.
+    pub fn label(mut self, label: &str) -> Request<'a> {
+        self.request.holder.label = Label::truncating(label);
+        self
+    }
+
+    /// The process that `hylock status` shows as the holder.
+    pub fn pid(mut self, pid: u32) -> Request<'a> {
+        self.request.holder.pid = pid;
+        self
+    }
+
+    /// Has the guard end this process if the lease runs out while the lock is held: with SIGTERM,
+    /// then SIGKILL, before anyone else can get the lock. It is for work that cannot be trusted
+    /// to notice [loss](Lock::check) in time.
+    pub fn kill_on_loss(self) -> Request<'a> {
+        Request { is_deadly: true, ..self }
+    }
+
+    /// Blocks until it is granted or refused.
+    #[inline]
+    pub fn wait(self) -> Result<Lock> {
+        block_on(self.wait_async())
+    }
+
+    /// The same, but fails with [`Error::TimedOut`] after `timeout`.
+    pub fn wait_timeout(self, timeout: Duration) -> Result<Lock> {
+        block_for(timeout, self.wait_async()).unwrap_or(Err(Error::TimedOut))
+    }
+
+    /// Waits without blocking. Dropping the future gives up.
+    #[inline]
+    pub async fn wait_async(self) -> Result<Lock> {
+        match self.cancel {
+            Some(cancel) => cancel.around(self.acquire()).await,
+            None => self.acquire().await,
+        }
+    }
+
+    #[inline]
+    async fn acquire(&self) -> Result<Lock> {
+        let &Request { space, request, is_deadly, .. } = self;
+        if !(1..=NAME_MAX).contains(&request.name.len()) {
+            return Err(Error::BadName { length: request.name.len() });
+        }
+        if is_deadly && space.settings().guarding == Guarding::None {
+            let help = "it is the guard that kills: open the lockspace with one";
+            return Err(Error::BadSetting { name: "kill_on_loss", value: "on".into(), help });
+        }
+        let mut node = space.node()?;
+        loop {
+            match node.lock(request, is_deadly).await {
+                Ok((handle, grant)) => {
+                    return Ok(Lock::new(space, node, handle, request.name, grant, is_deadly));
+                }
+                // Only a host that is leaving cancels a request that is still awaited.
+                Err(Refusal::NoLease | Refusal::Cancelled) => node = space.rejoined().await?,
+                Err(refusal) => return Err(refused(refusal, request.name, request.mode)),
+            }
+        }
+    }
+}
+
+/// The error for a refusal that has nothing to do with the lease.
+pub(crate) fn refused(refusal: Refusal, name: &str, mode: Mode) -> Error {
+    match refusal {
+        Refusal::Busy => Error::Busy,
+        Refusal::Deadlock => Error::Deadlock,
+        Refusal::RowFull => Error::RowFull { name: name.into() },
+        Refusal::BadName => Error::BadName { length: name.len() },
+        Refusal::NotSoleWriter => Error::NotSoleWriter { mode },
+        Refusal::Cancelled | Refusal::NoLease => Error::Closed,
+        Refusal::BadHandle => Error::Internal,
+    }
+}

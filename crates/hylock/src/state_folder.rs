@@ -1,0 +1,230 @@
+//! This machine's memory of the slots that it has held.
+//!
+//! Each attempt to join leaves an empty file, `<lockspace>/<owner>`, which its node and its guard
+//! keep flocked. A file that nobody has locked therefore proves that both have exited, so that no
+//! write of theirs can still land and the slot may be reused, even after a crash. Losing a file is
+//! always safe: at worst, a crashed host's slot then needs `hylock forget`.
+
+use std::fs::{self, DirBuilder, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use hylock_core::Uuid;
+use rustix::fs::{Access, FlockOperation, OFlags, flock};
+
+use crate::options::variable;
+use crate::{Error, Result};
+
+/// How many lockspaces that are not in use a machine remembers.
+const SPACES_MAX: usize = 256;
+/// Ends the name of a record that is not locked yet.
+const DRAFT: &str = "new";
+/// A draft this old was left by a process that died making it.
+const DRAFT_LIFE: Duration = Duration::from_secs(3600);
+
+/// One lockspace's part of the state folder.
+#[derive(Debug)]
+pub(crate) struct StateFolder {
+    root: PathBuf,
+    records: PathBuf,
+    is_new: bool,
+}
+
+impl StateFolder {
+    /// Makes the folder if need be. A chosen one must work; a default one that does not is done
+    /// without, so that an account with no home can still take locks.
+    pub fn open(chosen: Option<&Path>, space: Uuid) -> Result<Option<StateFolder>> {
+        const HELP: &str = "set HYLOCK_STATE_DIR to a local folder that this user can write";
+        let Some(root) = chosen.map(PathBuf::from).or_else(default_root) else { return Ok(None) };
+        match StateFolder::at(&root, space) {
+            Ok(folder) => Ok(Some(folder)),
+            Err(error) if chosen.is_some() => {
+                Err(Error::io_with_help(format!("use the state folder {root:?}"), error, HELP))
+            }
+            Err(error) => {
+                tracing::info!(
+                    "cannot use the state folder {root:?} ({error}), so after a crash of this \
+                     machine its slot will need `hylock forget`; {HELP}"
+                );
+                Ok(None)
+            }
+        }
+    }
+
+    fn at(root: &Path, space: Uuid) -> io::Result<StateFolder> {
+        if root.as_os_str().is_empty() {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        let records = root.join(space.to_string());
+        let folder = StateFolder { root: root.into(), is_new: !records.exists(), records };
+        folder.make()?;
+        rustix::fs::access(&folder.records, Access::WRITE_OK)?;
+        Ok(folder)
+    }
+
+    fn make(&self) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.records)
+    }
+
+    /// Equal for hosts that use one folder during one boot.
+    pub fn machine(folder: Option<&StateFolder>) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        fs::read("/proc/sys/kernel/random/boot_id").ok().hash(&mut hasher);
+        let root = folder.and_then(|folder| folder.root.metadata().ok());
+        root.map(|root| (root.dev(), root.ino())).hash(&mut hasher);
+        hasher.finish()
+    }
+
+    /// The owners whose node and guard have both exited.
+    pub fn former_owners(&self) -> Vec<Uuid> {
+        let records = entries(&self.records).filter_map(|path| Some((uuid_of(&path)?, path)));
+        records.filter(|(_, path)| is_unlocked(path)).map(|(owner, _)| owner).collect()
+    }
+
+    /// Notes an attempt to join. The owner counts as running while any copy of the file is open.
+    pub fn record(&self, owner: Uuid) -> io::Result<File> {
+        let path = self.records.join(owner.to_string());
+        // Seen before it was locked, it would pass for an owner that has exited.
+        let draft = path.with_extension(DRAFT);
+        let file = File::create_new(&draft).or_else(|_| {
+            self.make()?;
+            File::create_new(&draft)
+        })?;
+        flock(&file, FlockOperation::NonBlockingLockExclusive)?;
+        fs::rename(draft, path)?;
+        Ok(file)
+    }
+
+    /// Makes the records survive a power cut.
+    pub fn sync(&self) -> io::Result<()> {
+        [&self.records, &self.root]
+            .into_iter()
+            .try_for_each(|folder| File::open(folder)?.sync_all())
+    }
+
+    /// Removes the records of former owners that no slot names, and whatever else is stale.
+    pub fn prune(&self, unnamed: &[Uuid]) {
+        // Another process may be doing the same, so failures mean nothing.
+        for owner in unnamed {
+            let _ = fs::remove_file(self.records.join(owner.to_string()));
+        }
+        for draft in entries(&self.records).filter(|path| is_stale_draft(path)) {
+            let _ = fs::remove_file(draft);
+        }
+        if self.is_new {
+            self.forget_oldest_spaces();
+        }
+    }
+
+    /// Nothing tells a machine that a lockspace has been removed.
+    fn forget_oldest_spaces(&self) {
+        let mut spaces: Vec<_> =
+            entries(&self.root).filter(|path| uuid_of(path).is_some()).collect();
+        let Some(excess) = spaces.len().checked_sub(SPACES_MAX) else { return };
+        spaces.sort_by_cached_key(|path| path.metadata().and_then(|it| it.modified()).ok());
+        for space in &spaces[..excess] {
+            let is_spent = |path: &PathBuf| {
+                uuid_of(path).is_some() && is_unlocked(path) || is_stale_draft(path)
+            };
+            for record in entries(space).filter(is_spent) {
+                let _ = fs::remove_file(record);
+            }
+            let _ = fs::remove_dir(space);
+        }
+    }
+}
+
+fn default_root() -> Option<PathBuf> {
+    if rustix::process::geteuid().is_root() {
+        return Some("/var/lib/hylock".into());
+    }
+    let chosen = variable("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let state = chosen.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?;
+    // Machines may share a home, where a flock says nothing sure of another machine.
+    let identity = [
+        rustix::system::uname().nodename().to_bytes(),
+        &fs::read("/etc/machine-id").unwrap_or_default(),
+    ]
+    .join(&0);
+    let digest = ring::digest::digest(&ring::digest::SHA256, &identity);
+    let machine = u64::from_be_bytes(*digest.as_ref().first_chunk()?);
+    Some(state.join(format!("hylock/machine-{machine:016x}"))).filter(|path| path.is_absolute())
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn uuid_of(path: &Path) -> Option<Uuid> {
+    let name = path.file_name()?.to_str()?;
+    let uuid = Uuid(u128::from_str_radix(name, 16).ok()?.to_be_bytes());
+    (uuid.to_string() == name).then_some(uuid)
+}
+
+/// A shared lock, so that processes that look at the same time all get the true answer.
+fn is_unlocked(record: &Path) -> bool {
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+    rustix::fs::open(record, flags, rustix::fs::Mode::empty())
+        .and_then(|fd| flock(fd, FlockOperation::NonBlockingLockShared))
+        .is_ok()
+}
+
+fn is_stale_draft(path: &Path) -> bool {
+    let age = || path.metadata().ok()?.modified().ok()?.elapsed().ok();
+    path.extension().is_some_and(|extension| extension == DRAFT)
+        && uuid_of(&path.with_extension("")).is_some()
+        && age().is_some_and(|age| age > DRAFT_LIFE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn uuid(number: usize) -> Uuid {
+        Uuid((number as u128).to_be_bytes())
+    }
+
+    #[test]
+    fn an_owner_is_not_former_while_any_copy_of_its_record_is_open() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = StateFolder::at(root.path(), uuid(1)).unwrap();
+        let nodes = folder.record(uuid(2)).unwrap();
+        let _guards = nodes.try_clone().unwrap();
+        drop(nodes);
+        File::create(folder.records.join(uuid(3).to_string())).unwrap();
+        assert_eq!(folder.former_owners(), [uuid(3)]);
+    }
+
+    #[test]
+    fn a_record_that_is_not_locked_yet_is_neither_former_nor_pruned() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = StateFolder::at(root.path(), uuid(1)).unwrap();
+        let draft = folder.records.join(uuid(2).to_string()).with_extension(DRAFT);
+        let file = File::create(&draft).unwrap();
+        folder.prune(&[]);
+        assert!(folder.former_owners().is_empty() && draft.exists());
+        file.set_modified(std::time::UNIX_EPOCH).unwrap();
+        folder.prune(&[]);
+        assert!(!draft.exists());
+    }
+
+    #[test]
+    fn only_the_oldest_idle_lockspaces_are_forgotten() {
+        let root = tempfile::tempdir().unwrap();
+        let folders: Vec<_> =
+            (0..SPACES_MAX + 2).map(|n| StateFolder::at(root.path(), uuid(n)).unwrap()).collect();
+        let _running = folders[0].record(uuid(7)).unwrap();
+        File::create(folders[1].records.join(uuid(8).to_string())).unwrap();
+        fs::write(root.path().join("notes"), "not hylock's").unwrap();
+        for old in &folders[..2] {
+            File::open(&old.records).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        }
+        folders[SPACES_MAX].prune(&[]);
+        let gone = (0..folders.len()).filter(|&n| !folders[n].records.exists());
+        assert_eq!(gone.collect::<Vec<_>>(), [1]);
+        assert!(root.path().join("notes").exists());
+    }
+}

@@ -1,0 +1,160 @@
+//! Hosts that are killed, paused or forked. Each test runs itself again as the other process.
+
+use std::os::unix::process::ExitStatusExt;
+use std::thread;
+
+use hylock::Mode::{Exclusive, Shared};
+use hylock::{Error, FormatOptions, Lapse};
+use rustix::process::{WaitOptions, waitpid};
+
+use crate::rig::*;
+
+#[test]
+fn a_killed_holders_lock_passes_at_once_with_its_value_and_a_warning() {
+    if let Some(rig) = Rig::of_parent() {
+        let space = rig.host("doomed");
+        let _reading = space.lock("read", Shared).unwrap();
+        let mut lock = space.lock("job", Exclusive).unwrap();
+        lock.set_value("half way").unwrap();
+        say(lock.token());
+        return wait_for_parent();
+    }
+    let rig = Rig::new();
+    let child = rig.child();
+    let token: u64 = child.hear().parse().unwrap();
+    let space = rig.host("heir");
+    assert_fails!(space.try_lock("job", Exclusive), Error::Busy);
+    let waiting = Waiting::on(space.lock_async("job", Exclusive));
+    child.kill();
+
+    let lock = waiting.finish().unwrap();
+    assert!(lock.was_abandoned() && lock.token() > token);
+    assert_eq!(lock.value(), b"half way");
+    assert!(!space.try_lock("read", Exclusive).unwrap().was_abandoned());
+    lock.release().unwrap();
+    assert!(!rig.host("later").lock("job", Shared).unwrap().was_abandoned());
+}
+
+#[test]
+fn killed_hosts_leak_no_slots() {
+    if let Some(rig) = Rig::of_parent() {
+        let options = rig.options(&format!("doomed {}", std::process::id())).wait_for_slot(true);
+        let lock = options.open(&rig.path).unwrap().lock("job", Exclusive).unwrap();
+        say(lock.was_abandoned());
+        return wait_for_parent();
+    }
+    let rig = Rig::with(&FormatOptions { hosts: 1, ..small(brisk()) });
+    assert_eq!([(); 4].map(|()| rig.child().hear()), ["false", "true", "true", "true"]);
+}
+
+#[test]
+fn a_crashed_hosts_slot_is_reused_by_its_own_machine_and_no_other() {
+    if let Some(rig) = Rig::of_parent() {
+        let space = rig.options("crashy").without_guard().open(&rig.path).unwrap();
+        let _lock = space.lock("job", Exclusive).unwrap();
+        say("holding");
+        return wait_for_parent();
+    }
+    let rig = Rig::with(&FormatOptions { hosts: 1, ..small(mortal()) });
+    assert_eq!(rig.child().hear(), "holding");
+
+    let stranger = rig.options("stranger").wait_for_slot(true);
+    let refusal = stranger.open_timeout(&rig.path, PATIENCE).unwrap_err();
+    assert!(matches!(refusal, Error::NoSlot { live: 0, .. }), "{refusal}");
+    let message = refusal.to_string();
+    assert!(
+        message.contains("\"crashy\" in slot 0") && message.contains("hylock forget"),
+        "{message}"
+    );
+    assert!(rig.host("crashy").lock("job", Exclusive).unwrap().was_abandoned());
+}
+
+#[test]
+fn a_paused_holder_knows_of_its_loss_as_soon_as_it_runs_again() {
+    if let Some(rig) = Rig::of_parent() {
+        let space = rig.host("sleeper");
+        let lock = space.lock("job", Exclusive).unwrap();
+        say(lock.token());
+        wait_for_parent();
+        assert_fails!(lock.check(), Error::Lost(Lapse::Paused));
+        drop(lock);
+        return say(space.lock("job", Exclusive).unwrap().token());
+    }
+    let rig = Rig::with(&small(mortal()));
+    let mut child = rig.child();
+    let first: u64 = child.hear().parse().unwrap();
+    child.pause();
+    let lock = rig.host("heir").lock_timeout("job", Exclusive, PATIENCE).unwrap();
+    assert!(lock.was_abandoned() && lock.token() > first);
+    let second = lock.token();
+    child.go_on();
+    child.resume();
+    drop(lock);
+    assert!(child.hear().parse::<u64>().unwrap() > second);
+    child.succeeds();
+}
+
+#[test]
+fn a_holder_that_asked_for_it_is_dead_before_its_lock_passes() {
+    if let Some(rig) = Rig::of_parent() {
+        let space = rig.host("sleeper");
+        let _lock = space.request("job", Exclusive).kill_on_loss().wait().unwrap();
+        say("holding");
+        return wait_for_parent();
+    }
+    let rig = Rig::with(&small(mortal()));
+    let mut child = rig.child();
+    assert_eq!(child.hear(), "holding");
+    child.pause();
+    let _lock = rig.host("heir").lock_timeout("job", Exclusive, PATIENCE).unwrap();
+    assert!(child.has_exited().is_some_and(|status| status.signal().is_some()));
+}
+
+#[test]
+fn a_holder_is_killed_at_loss_only_while_it_has_such_a_lock() {
+    if let Some(rig) = Rig::of_parent() {
+        let space = rig.host("ada");
+        drop(space.request("job", Exclusive).kill_on_loss().wait().unwrap());
+        let lock = space.lock("job", Exclusive).unwrap();
+        rig.condemn(&space);
+        lock.wait_lost();
+        thread::sleep(space.timings().grace);
+        drop(lock);
+        let _lock = space.request("job", Exclusive).kill_on_loss().wait().unwrap();
+        say("survived");
+        rig.condemn(&space);
+        return wait_for_parent();
+    }
+    let rig = Rig::new();
+    let mut child = rig.child();
+    assert_eq!(child.hear(), "survived");
+    assert!(eventually("it is killed", || child.has_exited()).signal().is_some());
+}
+
+#[test]
+fn a_forked_child_neither_holds_nor_releases_its_parents_locks() {
+    let rig = Rig::new();
+    let [ada, bob] = rig.hosts(["ada", "bob"]);
+    let locks = ["a", "b"].map(|name| ada.lock(name, Exclusive).unwrap());
+    let mut everything = Some((ada, locks));
+    let child = hylock_sys::fork(|| {
+        let (ada, [mut first, second]) = everything.take().unwrap();
+        let outcomes = [
+            first.check(),
+            first.set_value("forged"),
+            Err(first.wait_lost()),
+            ada.lock("c", Exclusive).map(drop),
+            second.release(),
+            ada.close(),
+        ];
+        outcomes.iter().filter(|outcome| !matches!(outcome, Err(Error::Forked))).count() as u8
+    });
+    let (_, status) = waitpid(Some(child.unwrap()), WaitOptions::empty()).unwrap().unwrap();
+    assert_eq!(status.exit_status(), Some(0));
+
+    for lock in everything.unwrap().1 {
+        assert_fails!(bob.try_lock(lock.name(), Exclusive), Error::Busy);
+        lock.release().unwrap();
+    }
+    assert_eq!(bob.try_lock("a", Exclusive).unwrap().value(), b"");
+}

@@ -1,0 +1,13 @@
+//! The library's promises, on real files with real threads and processes.
+
+mod bad_input;
+mod conversions;
+mod costs;
+mod deaths;
+mod exclusion;
+mod loss;
+mod membership;
+mod rig;
+mod storage;
+mod values;
+mod waiting;

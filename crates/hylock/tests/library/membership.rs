@@ -1,0 +1,157 @@
+//! Opening, closing, slots, settings and the state folder.
+
+use std::fs;
+use std::sync::mpsc;
+
+use hylock::Mode::Exclusive;
+use hylock::{Cancel, Error, FormatOptions, Options, Space};
+use hylock_core::format::SlotState;
+
+use crate::rig::*;
+
+fn one_slot() -> Rig {
+    Rig::with(&FormatOptions { hosts: 1, ..small(brisk()) })
+}
+
+#[test]
+fn a_host_leaves_when_its_last_clone_and_lock_are_gone() {
+    let rig = one_slot();
+    let space = rig.host("ada");
+    let (clone, lock) = (space.clone(), space.lock("job", Exclusive).unwrap());
+    drop((space, clone));
+    assert_eq!(rig.heartbeat(0).state, SlotState::InUse);
+    drop(lock);
+    assert_eq!(rig.heartbeat(0).state, SlotState::Clear);
+}
+
+#[test]
+fn closing_refuses_waiters_and_leaves_held_locks_good() {
+    let rig = one_slot();
+    let space = rig.host("ada");
+    let mut lock = space.lock("job", Exclusive).unwrap();
+    let waiting = Waiting::on(space.lock_async("job", Exclusive));
+    assert_fails!(space.clone().close(), Error::StillHeld { count: 1 });
+    assert_fails!(waiting.finish(), Error::Closed);
+    assert_fails!(space.lock("other", Exclusive), Error::Closed);
+    lock.set_value("last word").unwrap();
+    drop(lock);
+    space.clone().close().unwrap();
+    assert_fails!(space.lock("job", Exclusive), Error::Closed);
+    assert_eq!(rig.host("bob").lock("job", Exclusive).unwrap().value(), b"last word");
+}
+
+#[test]
+fn with_every_slot_taken_an_open_fails_times_out_is_cancelled_or_waits() {
+    let rig = one_slot();
+    let ada = rig.host("ada");
+    assert_fails!(rig.options("bob").open(&rig.path), Error::NoSlot { live: 1, .. });
+    let patient = rig.options("bob").wait_for_slot(true);
+    assert_fails!(patient.open_timeout(&rig.path, MOMENT), Error::TimedOut);
+
+    let cancel = Cancel::new();
+    let fickle = patient.clone().cancel_on(&cancel).on_waiting_for_slot(move || cancel.cancel());
+    assert_fails!(fickle.open(&rig.path), Error::Cancelled);
+
+    let (sender, notices) = mpsc::channel();
+    let patient = patient.on_waiting_for_slot(move || sender.send(()).unwrap());
+    let waiting = Waiting::on(patient.open_async(&rig.path));
+    notices.recv_timeout(PATIENCE).unwrap();
+    ada.close().unwrap();
+    assert_eq!(waiting.finish().unwrap().host_id().unwrap().generation, 2);
+}
+
+#[test]
+fn an_open_given_up_at_any_moment_leaks_no_slot() {
+    let rig = one_slot();
+    let options = rig.options("ada").wait_for_slot(true);
+    for micros in (0..40).map(|step| step * step * 10) {
+        match options.open_timeout(&rig.path, std::time::Duration::from_micros(micros)) {
+            Ok(_) | Err(Error::TimedOut) => {}
+            Err(error) => panic!("{error}"),
+        }
+    }
+    let space = rig.options("bob").wait_for_slot(true).open_timeout(&rig.path, PATIENCE).unwrap();
+    assert!(!space.lock("job", Exclusive).unwrap().was_abandoned());
+}
+
+#[test]
+fn the_heartbeat_says_who_the_host_is() {
+    let rig = Rig::new();
+    let profile = |options: Options| {
+        let space = options.open(&rig.path).unwrap();
+        rig.heartbeat(space.host_id().unwrap().slot).profile
+    };
+    let ada = profile(rig.options("ada").application(*b"epoch 7"));
+    assert_eq!((&*ada.name, &*ada.application), (&b"ada"[..], &b"epoch 7"[..]));
+    assert_eq!(ada.pid, std::process::id());
+    assert_eq!(profile(rig.options("ada").host("twin")).machine, ada.machine);
+    assert_ne!(profile(rig.options("bob")).machine, ada.machine);
+}
+
+#[test]
+fn a_machine_returns_to_its_slot_and_its_state_folder_stays_small() {
+    let rig = Rig::new();
+    let slots = [(); 12].map(|()| {
+        rig.options("ada").without_guard().open(&rig.path).unwrap().host_id().unwrap().slot
+    });
+    // Another test's fork can keep a record locked for a moment, and so force another slot.
+    assert!(slots.windows(2).filter(|pair| pair[0] == pair[1]).count() >= 8, "{slots:?}");
+    assert!(files_in(&rig.state_dir("ada")).len() <= 5);
+}
+
+#[test]
+fn variables_are_honoured_and_options_override_them() {
+    if let Some(rig) = Rig::of_parent() {
+        for space in [Space::open(&rig.path), rig.options("chosen").open(&rig.path)] {
+            match space {
+                Ok(space) => {
+                    let profile = rig.heartbeat(space.host_id().unwrap().slot).profile;
+                    let ips: Vec<_> = profile.contact.addresses.iter().map(|it| it.ip()).collect();
+                    say(format!("{:?} {ips:?}", profile.name));
+                }
+                Err(error) => say(error.to_string().lines().next().unwrap()),
+            }
+        }
+        return;
+    }
+    let rig = Rig::new();
+    let state_dir = rig.state_dir("variable");
+    for (listen, no_network, expected) in [
+        ("127.0.0.2:0", "0", "\"named\" [127.0.0.2]"),
+        ("127.0.0.2", "", "\"named\" [127.0.0.2]"),
+        ("127.0.0.2:0", "1", "\"named\" []"),
+        ("127.0.0.2:0", "maybe", "HYLOCK_NO_NETWORK cannot be \"maybe\""),
+        ("here\n", "0", "HYLOCK_LISTEN cannot be \"here\\n\""),
+    ] {
+        let child = rig.child_with(&[
+            ("HYLOCK_HOST", "named"),
+            ("HYLOCK_STATE_DIR", state_dir.to_str().unwrap()),
+            ("HYLOCK_LISTEN", listen),
+            ("HYLOCK_NO_NETWORK", no_network),
+        ]);
+        assert_eq!([child.hear(), child.hear()], [expected, "\"chosen\" [127.0.0.1]"]);
+        child.succeeds();
+    }
+    assert!(!files_in(&state_dir).is_empty());
+}
+
+#[test]
+fn its_threads_take_no_signals_and_nothing_outlives_a_close() {
+    if let Some(rig) = Rig::of_parent() {
+        let count = |what: &str| fs::read_dir(format!("/proc/self/{what}")).unwrap().count();
+        let before = (count("task"), count("fd"));
+        let space = rig.host("ada");
+        drop(space.lock("job", Exclusive).unwrap());
+        let masks = fs::read_dir("/proc/self/task").unwrap().filter_map(|task| {
+            let status = fs::read_to_string(task.unwrap().path().join("status")).unwrap();
+            let mask = status.split_once("SigBlk:\t")?.1.lines().next()?;
+            u64::from_str_radix(mask, 16).ok()
+        });
+        let takes_sigterm = |mask: &u64| mask & 1 << (libc::SIGTERM - 1) == 0;
+        assert_eq!(masks.filter(takes_sigterm).count(), before.0);
+        space.close().unwrap();
+        return wait_until("all is freed", || (count("task"), count("fd")) == before);
+    }
+    let rig = Rig::new();
+    rig.child().succeeds();
+}

@@ -10,7 +10,7 @@ use hylock::admin::AdminError;
 pub const CONFLICT: u8 = 1;
 /// The arguments or variables are wrong.
 pub const USAGE: u8 = 64;
-/// The storage holds no usable lockspace, or a value is too long.
+/// The storage holds no usable lockspace.
 pub const DATA: u8 = 65;
 /// The lockspace does not exist.
 pub const NO_INPUT: u8 = 66;
@@ -31,6 +31,14 @@ pub const LOST: u8 = 75;
 /// Permission was denied.
 pub const NO_PERMISSION: u8 = 77;
 
+/// Input that the parser could not judge.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}\nhelp: {help}")]
+pub struct Usage {
+    pub cause: &'static str,
+    pub help: &'static str,
+}
+
 /// Prints `error`, and gives the code to exit with.
 pub fn report(error: &anyhow::Error) -> u8 {
     // The reader of the output has seen enough, as `head` does.
@@ -40,6 +48,8 @@ pub fn report(error: &anyhow::Error) -> u8 {
     say(format_args!("{error:#}"));
     if let Some(error) = error.downcast_ref::<Error>() {
         code_of(error)
+    } else if error.is::<Usage>() {
+        USAGE
     } else {
         error.downcast_ref::<io::Error>().map_or(SOFTWARE, code_of_io)
     }

@@ -1,6 +1,6 @@
 //! `hylock format`.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -11,7 +11,7 @@ use hylock::Timings;
 use hylock::admin::{self, FormatOptions, Geometry, Superblock};
 
 use crate::text::{counted, escaped};
-use crate::{duration, progress};
+use crate::{duration, output, progress};
 
 /// Make a lockspace in a file or on a block device
 ///
@@ -98,9 +98,10 @@ pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let mut display = progress::Display::default();
     let made = admin::format_with_progress(&space, &options, |step| display.show(step))?;
     drop(display);
-    let mut out = io::stdout().lock();
+    let mut out = output::stdout();
     writeln!(out, "Formatted {}: {}", escaped(space.as_os_str().as_bytes()), shape(&made))?;
     writeln!(out, "Timings: {}", periods_of(&made.timings))?;
+    out.flush()?;
     Ok(ExitCode::SUCCESS)
 }
 

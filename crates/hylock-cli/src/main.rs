@@ -1,10 +1,14 @@
 //! The `hylock` program. The library decides; this crate parses arguments and prints.
 
+mod dump;
 mod duration;
 mod exit;
+mod forget;
 mod format;
 mod host_options;
+mod output;
 mod progress;
+mod status;
 mod text;
 
 use std::process::ExitCode;
@@ -36,6 +40,9 @@ Examples:
 #[derive(Subcommand)]
 enum Command {
     Format(format::Arguments),
+    Status(status::Arguments),
+    Forget(forget::Arguments),
+    Dump(dump::Arguments),
 }
 
 // `run` forks, so no thread may start before a command does.
@@ -44,9 +51,11 @@ fn main() -> ExitCode {
         Ok(arguments) => arguments,
         Err(error) => return exit::report_usage(&error),
     };
-    let _ = host;
     let outcome = match command {
         Command::Format(arguments) => format::main(arguments),
+        Command::Status(arguments) => status::main(arguments),
+        Command::Forget(arguments) => forget::main(arguments, &host),
+        Command::Dump(arguments) => dump::main(arguments),
     };
     outcome.unwrap_or_else(|error| ExitCode::from(exit::report(&error)))
 }

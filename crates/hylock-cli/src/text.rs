@@ -1,6 +1,7 @@
 //! Users' text, made safe for a terminal.
 
 use std::fmt::Write;
+use std::time::SystemTime;
 
 /// `bytes` as they read, with whatever a terminal would act on or hide written as an escape.
 pub fn escaped(bytes: impl AsRef<[u8]>) -> String {
@@ -20,6 +21,11 @@ pub fn escaped(bytes: impl AsRef<[u8]>) -> String {
 pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     let count = count.try_into().unwrap_or(u64::MAX);
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// In RFC 3339, or `None` for a time that has no such form.
+pub fn timestamp(time: SystemTime) -> Option<String> {
+    jiff::Timestamp::try_from(time).ok().map(|time| format!("{time:.3}"))
 }
 
 #[cfg(test)]

@@ -5,13 +5,14 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use hylock_core::Io;
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::AdminError;
 use super::format::write_failed;
-use super::watch::read_padded;
-use crate::disk::{Buffer, Disk};
+use super::reader::Reader;
+use crate::disk::Disk;
 use crate::{Error, Result};
 
 const MIB: u64 = 1 << 20;
@@ -72,10 +73,10 @@ fn node(in_sysfs: &Path) -> PathBuf {
 
 /// Whether there are only zeros where signatures live and in the first `used` bytes.
 pub(super) fn is_blank(disk: &Disk, used: u64) -> Result<bool> {
-    let mut buffer = Buffer::default();
-    let [head, tail] = signature_areas(disk.length()?, used);
+    let mut reader = Reader::new(disk)?;
+    let [head, tail] = signature_areas(reader.end, used);
     for (offset, length) in [0..head.end, tail].into_iter().flat_map(chunks) {
-        if !is_zero(&read_padded(disk, offset, length, &mut buffer)?) {
+        if !is_zero(&reader.read(&Io::Read { offset, length })?) {
             return Ok(false);
         }
     }
@@ -85,10 +86,9 @@ pub(super) fn is_blank(disk: &Disk, used: u64) -> Result<bool> {
 /// Zeroes signatures past the first `used` bytes. Left there, they invite tools to assemble or
 /// repair what they describe, on top of the lockspace.
 pub(super) fn erase_signatures(disk: &Disk, used: u64) -> Result<()> {
-    let mut buffer = Buffer::default();
-    let whole_sectors = disk.length()? / disk.sector_size()? as u64 * disk.sector_size()? as u64;
-    for (offset, length) in signature_areas(whole_sectors, used).into_iter().flat_map(chunks) {
-        if !is_zero(&read_padded(disk, offset, length, &mut buffer)?) {
+    let mut reader = Reader::new(disk)?;
+    for (offset, length) in signature_areas(reader.end, used).into_iter().flat_map(chunks) {
+        if !is_zero(&reader.read(&Io::Read { offset, length })?) {
             disk.write_at(offset, &vec![0; length])
                 .map_err(|cause| write_failed(disk.path(), cause))?;
         }

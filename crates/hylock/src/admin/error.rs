@@ -90,9 +90,9 @@ pub enum AdminError {
     )]
     NoSuchHost { path: PathBuf, host: String },
 
-    /// Several hosts match, and not all are known to be dead.
+    /// Several hosts match, and one is alive or they are on different machines.
     #[error(
-        "{host:?} could mean {}, and not all of them are known to be dead\n\
+        "{host:?} could mean any of {}\n\
          help: pick one by its slot, as in `hylock forget {path:?} slot:{example}`",
         Occupant::list(hosts)
     )]

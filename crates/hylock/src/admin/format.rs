@@ -5,11 +5,12 @@ use std::path::Path;
 use hylock_core::format::{
     Geometry, Primitive, SUPERBLOCKS_LENGTH, Superblock, SuperblockError, write_blank,
 };
-use hylock_core::{Timings, Uuid};
+use hylock_core::{Slot, Standing, Timings, Uuid};
 use rustix::fs::{self, FileType, FlockOperation};
 use rustix::io::Errno;
 
-use super::watch::{Watch, read_padded};
+use super::reader::Reader;
+use super::watch::Watch;
 use super::{AdminError, Progress, create, device};
 use crate::disk::{Access, Buffer, Disk};
 use crate::{Error, Result};
@@ -136,15 +137,16 @@ fn format_file(
     progress: &mut dyn FnMut(Progress<'_>),
 ) -> Result<()> {
     // Keeps two formats from interleaving. Any other error means storage without flock.
-    if fs::flock(disk, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK) {
-        return Err(AdminError::Claimed { path: disk.path().into() }.into());
-    }
-    let _claims = device::claim_loops(disk)?;
+    let locked = fs::flock(disk, FlockOperation::NonBlockingLockExclusive);
     let old = old_lockspace(disk, force)?;
     let (length, needed) = (disk.length()?, new.layout().length());
     if !force && length > 0 {
         return Err(holds(disk, "data"));
     }
+    if locked == Err(Errno::WOULDBLOCK) {
+        return Err(AdminError::Claimed { path: disk.path().into() }.into());
+    }
+    let _claims = device::claim_loops(disk)?;
     check_room(disk, disk.path(), needed)?;
     if let Err(error) = overwrite(disk, old, new, progress) {
         // Gives back what the file grew by. The first error is the one to tell.
@@ -163,8 +165,7 @@ fn format_file(
 
 /// The lockspace that is there now, if one is and it may be overwritten.
 fn old_lockspace(disk: &Disk, force: bool) -> Result<Option<Superblock>> {
-    let mut buffer = Buffer::default();
-    match Superblock::decode(&read_padded(disk, 0, SUPERBLOCKS_LENGTH, &mut buffer)?) {
+    match Superblock::decode(&Reader::new(disk)?.read_superblocks()?) {
         Err(SuperblockError::Foreign) => Ok(None),
         Err(SuperblockError::Newer(version)) => {
             Err(AdminError::Uncheckable { path: disk.path().into(), version }.into())
@@ -182,18 +183,41 @@ fn overwrite(
     progress: &mut dyn FnMut(Progress<'_>),
 ) -> Result<()> {
     if let Some(old) = old {
-        let mut watch = Watch::start(disk, old)?;
-        watch.until_deserted(progress)?;
-        // With the superblocks gone nobody can start to join. Whoever got in just before shows up
-        // in one more look, and gets them back.
-        let write = |bytes: &[u8]| disk.write_at(0, bytes).map_err(|cause| unwritten(disk, cause));
-        write(&[0; SUPERBLOCKS_LENGTH])?;
-        if let Err(error) = watch.confirm_deserted() {
-            write(&old.encode())?;
-            return Err(error);
-        }
+        retire(disk, old, progress)?;
     }
     fill(disk, new, progress).map_err(|cause| unwritten(disk, cause))
+}
+
+/// Erases the superblocks of a lockspace, once it is sure to have no live hosts.
+fn retire(disk: &Disk, old: Superblock, progress: &mut dyn FnMut(Progress<'_>)) -> Result<()> {
+    let refuse = |watch: &Watch<'_>, live: Vec<Slot>| {
+        let hosts = watch.occupants(live);
+        Err(AdminError::LiveHosts { path: disk.path().into(), hosts }.into())
+    };
+    // A damaged heartbeat may be that of a host that is riding through a stall.
+    let is_doubtful = |watch: &Watch<'_>, slot| {
+        matches!(watch.roster.standing(slot), Standing::Unproven | Standing::Damaged)
+    };
+    let mut watch = Watch::start(disk, old)?;
+    let slots: Vec<_> = watch.slots().collect();
+    let pulsing = watch.until_still(&slots, old.timings.death(), is_doubtful, progress)?;
+    if !pulsing.is_empty() {
+        return refuse(&watch, pulsing);
+    }
+    // With the superblocks gone nobody can start to join. Whoever got in just before shows up in
+    // one more look, and gets them back.
+    let pulses = |watch: &Watch<'_>, slot| watch.roster.heartbeat(slot).cloned();
+    let before: Vec<_> = slots.iter().map(|&slot| pulses(&watch, slot)).collect();
+    let write = |bytes: &[u8]| disk.write_at(0, bytes).map_err(|cause| unwritten(disk, cause));
+    write(&[0; SUPERBLOCKS_LENGTH])?;
+    watch.look_past_superblocks()?;
+    let has_moved = |&slot: &Slot| pulses(&watch, slot) != before[usize::from(slot)];
+    let newcomers: Vec<_> = slots.into_iter().filter(has_moved).collect();
+    if !newcomers.is_empty() {
+        write(&old.encode())?;
+        return refuse(&watch, newcomers);
+    }
+    Ok(())
 }
 
 /// Writes every sector.

@@ -10,22 +10,40 @@
 //! let made = admin::format(&path, &options)?;
 //! assert_eq!(made.geometry.slots, 8);
 //! assert!(!admin::create_if_missing(&path, &options)?);
+//!
+//! let status = admin::lock_status(&path, "nightly")?;
+//! assert_eq!(status.locks[0].state(), admin::LockState::Free);
+//! assert_eq!(status.free_slots(), 8);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 mod create;
+mod damage;
 mod device;
+mod dump;
 mod error;
+mod forget;
 mod format;
+mod hosts;
+mod locks;
+mod reader;
+mod rows;
+mod status;
 mod watch;
 
 use std::time::Duration;
 
 pub use create::{create_if_missing, create_if_missing_with_progress};
+pub use damage::{Fault, Place};
+pub use dump::{Contents, Sector, dump};
 pub use error::AdminError;
+pub use forget::{ForgetOptions, Forgotten, forget};
 pub use format::{FormatOptions, format, format_with_progress};
+pub use hosts::{HostState, HostStatus};
 pub use hylock_core::format::{Damage, Geometry, GeometryError, Superblock};
 pub use hylock_core::{Slot, TimingsError};
+pub use locks::{Claimant, LockState, LockStatus};
+pub use status::{Status, holders, lock_status, status};
 
 /// How far a slow operation has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

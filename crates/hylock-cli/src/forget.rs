@@ -1,0 +1,51 @@
+//! `hylock forget`.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use hylock::admin::{self, ForgetOptions, Forgotten};
+
+use crate::host_options::HostOptions;
+use crate::{output, progress};
+
+/// Free the slot of a host whose machine crashed
+///
+/// Its locks pass on without this, but its slot is held back in case a last write is still on its
+/// way. By forgetting it you vouch that none is: its machine is off, or has restarted.
+///
+/// A host whose heartbeat moves is refused. One that is silent but not yet declared dead is first
+/// watched for the ride-through and the grace.
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The lockspace
+    space: PathBuf,
+
+    /// A name or a slot, as `status` shows them; write name:7 or slot:7 to say which
+    host: String,
+
+    /// Watch for only three beats. If the host is in fact running, a lock can get two holders
+    #[arg(long)]
+    now: bool,
+}
+
+pub fn main(arguments: Arguments, _: &HostOptions) -> anyhow::Result<ExitCode> {
+    let Arguments { space, host, now } = arguments;
+    let options = ForgetOptions { now };
+    let mut display = progress::Display::default();
+    let all = admin::forget(&space, &host, &options, |step| display.show(step))?;
+    drop(display);
+    let mut out = output::stdout();
+    for Forgotten { host, was_free, .. } in all {
+        match (was_free, false) {
+            (false, false) => writeln!(out, "Forgot {host}: the slot is free")?,
+            (false, true) => writeln!(out, "Forgot {host} and its marks: the slot is free")?,
+            (true, false) => {
+                writeln!(out, "Nothing to forget of {host}: the slot is free already")?
+            }
+            (true, true) => writeln!(out, "Cleared the marks of {host}")?,
+        }
+    }
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}

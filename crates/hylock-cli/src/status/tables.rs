@@ -1,0 +1,152 @@
+//! A status for people.
+
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::SystemTime;
+
+use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
+use hylock::admin::{Claimant, HostState, HostStatus, LockStatus, Status};
+
+use crate::text::{counted, escaped};
+use crate::{duration, format};
+
+const FAULTS_LISTED_MAX: usize = 10;
+
+pub fn write(out: &mut impl Write, path: &Path, status: &Status) -> io::Result<()> {
+    let path = escaped(path.as_os_str().as_bytes());
+    let (free, slots) = (status.free_slots(), counted(status.superblock.geometry.slots, "slot"));
+    writeln!(out, "Lockspace {path}: {free} of {slots} free")?;
+    writeln!(out, "Timings: {}", format::periods_of(&status.superblock.timings))?;
+
+    // Hosts whose slots are free again have no say in anything.
+    let hosts: Vec<_> = status.hosts.iter().filter(|host| !host.is_slot_free()).collect();
+    let header = ["SLOT", "HOST", "STATE", "HEARTBEAT", "PID", "ADDRESS"];
+    table(out, header, hosts.iter().copied().map(host_line).collect(), "No hosts.")?;
+    let header = ["LOCK", "STATE", "MODE", "HOST", "FOR", "PID", "COMMAND"];
+    table(out, header, status.locks.iter().flat_map(lock_lines).collect(), "No locks.")?;
+
+    let notes = notes(&path, &hosts, status);
+    if !notes.is_empty() {
+        writeln!(out, "\n{}", notes.join("\n"))?;
+    }
+    Ok(())
+}
+
+fn host_line(host: &HostStatus) -> [String; 6] {
+    let heartbeat = host.heartbeat.map(|time| match time.elapsed() {
+        Err(ahead) if ahead.duration().as_secs() > 0 => {
+            format!("{} ahead", duration::rough(ahead.duration()))
+        }
+        age => format!("{} ago", duration::rough(age.unwrap_or_default())),
+    });
+    [
+        host.slot.to_string(),
+        escaped(&host.name),
+        format!("{}{}", host.state.name(), if host.is_door_shut { ", shut" } else { "" }),
+        heartbeat.unwrap_or_default(),
+        if host.pid == 0 { String::new() } else { host.pid.to_string() },
+        host.addresses.first().map(ToString::to_string).unwrap_or_default(),
+    ]
+}
+
+/// Each line has the lock's name, so that `grep` finds them all.
+fn lock_lines(lock: &LockStatus) -> Vec<[String; 7]> {
+    let name = escaped(&lock.name);
+    let roles = [("locked", &lock.holders), ("managed", &lock.owners), ("waiting", &lock.waiters)];
+    let mut lines: Vec<_> = roles
+        .into_iter()
+        .flat_map(|(role, claimants)| claimants.iter().map(move |it| (role, it)))
+        .map(|(role, claimant)| claimant_line(&name, role, claimant))
+        .collect();
+    if lines.is_empty() {
+        lines.push([name.as_str(), "free", "", "", "", "", ""].map(String::from));
+    }
+    for (applies, note) in [(lock.is_abandoned, ", abandoned"), (lock.is_damaged, ", damaged")] {
+        if applies {
+            lines[0][1] += note;
+        }
+    }
+    lines
+}
+
+fn claimant_line(lock: &str, role: &str, claimant: &Claimant) -> [String; 7] {
+    let age = |since: SystemTime| duration::rough(since.elapsed().unwrap_or_default());
+    let host = match claimant.host_state {
+        HostState::Live => escaped(&claimant.host),
+        state => format!("{} ({})", escaped(&claimant.host), state.name()),
+    };
+    [
+        lock.into(),
+        role.into(),
+        claimant.mode.to_string(),
+        host,
+        claimant.since.map(age).unwrap_or_default(),
+        claimant.pid.map(|pid| pid.to_string()).unwrap_or_default(),
+        escaped(&claimant.label),
+    ]
+}
+
+/// What the operator may have to do something about.
+fn notes(path: &str, hosts: &[&HostStatus], status: &Status) -> Vec<String> {
+    let mut notes = Vec::new();
+    if hosts.iter().any(|host| host.state == HostState::Silent) {
+        let death = duration::rough(status.superblock.timings.death());
+        notes.push(format!(
+            "A silent host has died, has lost the storage or has a wrong clock. Others take over \
+             its locks once they have watched it stay silent for {death}."
+        ));
+    }
+    if let Some(host) = hosts.iter().find(|host| host.state == HostState::Broken) {
+        notes.push(format!(
+            "A broken host's slot is held back. Once its machine is off or has restarted, free \
+             it: hylock forget {path} {}",
+            host.slot
+        ));
+    }
+    if let Some(host) = hosts.iter().find(|host| host.is_door_shut) {
+        notes.push(format!(
+            "A slot is shut while a host joins it. If it stays shut, free it: hylock forget \
+             {path} {}",
+            host.slot
+        ));
+    }
+    let listed = status.damage.iter().take(FAULTS_LISTED_MAX);
+    notes.extend(listed.map(|fault| format!("Damage in {}: {}", fault.place, fault.damage)));
+    if let Some(more @ 1..) = status.damage.len().checked_sub(FAULTS_LISTED_MAX) {
+        notes.push(format!("Damage in {}: see hylock dump {path}", counted(more, "more place")));
+    }
+    notes
+}
+
+fn table<const N: usize>(
+    out: &mut impl Write,
+    header: [&str; N],
+    lines: Vec<[String; N]>,
+    when_empty: &str,
+) -> io::Result<()> {
+    if lines.is_empty() {
+        return writeln!(out, "\n{when_empty}");
+    }
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header).add_rows(lines);
+    if let Some(width) = terminal_width() {
+        table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width);
+    }
+    for (column, title) in table.column_iter_mut().zip(header) {
+        column.set_padding((0, if title == header[N - 1] { 0 } else { 2 }));
+        // Only users' text wraps on a narrow terminal.
+        if !matches!(title, "LOCK" | "HOST" | "COMMAND") {
+            column.set_constraint(ColumnConstraint::ContentWidth);
+        }
+    }
+    writeln!(out, "\n{}", table.trim_fmt())
+}
+
+/// `None` in a pipe, where every line stays whole.
+fn terminal_width() -> Option<u16> {
+    let stdout = io::stdout();
+    let size = stdout.is_terminal().then(|| rustix::termios::tcgetwinsize(&stdout).ok())??;
+    // Below this, wrapping within columns is harder to read than the terminal's own.
+    (size.ws_col >= 72).then_some(size.ws_col)
+}

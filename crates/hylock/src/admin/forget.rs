@@ -1,0 +1,125 @@
+//! Giving the slots of crashed hosts, and slots whose doors are shut, back to joiners.
+
+use std::path::Path;
+
+use hylock_core::{Slot, Standing};
+
+use super::reader::table_superblock;
+use super::watch::Watch;
+use super::{AdminError, HostState, HostStatus, Occupant, Progress};
+use crate::disk::{Access, Buffer, Disk};
+use crate::{Error, Result};
+
+/// A running host is never silent for this many beats, unless it or its storage is in trouble.
+const BEATS_ON_TRUST: u32 = 3;
+
+/// How to forget a host.
+#[derive(Clone, Debug, Default)]
+pub struct ForgetOptions {
+    /// Take a silent host for dead after three beats, not after
+    /// [`Timings::death`](crate::Timings::death). If it is in fact running, its locks can get two
+    /// holders.
+    pub now: bool,
+}
+
+/// What [`forget`] did with one slot.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Forgotten {
+    /// Whose it was.
+    pub host: Occupant,
+    /// Whether it was free to join already.
+    pub was_free: bool,
+}
+
+/// Voids the claims of a dead host, and frees its slot.
+///
+/// The caller vouches that nothing of that host still runs or has a write on its way: its machine
+/// is off, or has restarted. A host that is seen to pulse is refused. One that is silent but has
+/// not been declared dead is watched until it is dead, and so is a slot whose door is shut.
+///
+/// `host` is a name or a slot's number; `name:` or `slot:` in front says which. A name means all
+/// hosts of that name, and is refused if any of them is alive.
+pub fn forget(
+    path: impl AsRef<Path>,
+    host: &str,
+    options: &ForgetOptions,
+    mut progress: impl FnMut(Progress<'_>),
+) -> Result<Vec<Forgotten>> {
+    let path = path.as_ref();
+    let disk = Disk::open(path, Access::Write)?;
+    let superblock = table_superblock(&disk)?;
+    let mut watch = Watch::start(&disk, superblock)?;
+    let slots = resolve(&watch, path, host, false)?;
+    let writes = |watch: &Watch<'_>, slot| {
+        hylock_core::forget(&superblock.layout(), slot, &watch.survey)
+            .map_err(|damage| AdminError::SlotDamaged { path: path.into(), slot, damage })
+    };
+    // No wait would mend a damaged slot.
+    slots.iter().try_for_each(|&slot| writes(&watch, slot).map(drop))?;
+
+    let timings = superblock.timings;
+    let needed = if options.now { timings.beat * BEATS_ON_TRUST } else { timings.death() };
+    let is_doubtful = |watch: &Watch<'_>, slot| {
+        watch.roster.standing(slot) == Standing::Unproven || watch.is_door_shut(slot)
+    };
+    let pulsing = watch.until_still(&slots, needed, is_doubtful, &mut progress)?;
+    if let Some(&alive) = pulsing.first() {
+        let is_lost = |&&slot: &&Slot| !pulsing.contains(&slot) && !is_free(&watch, slot);
+        let is_silent = |&&slot: &&Slot| HostStatus::of(&watch, slot).state != HostState::Live;
+        return Err(match slots.iter().filter(is_lost).max_by_key(is_silent) {
+            Some(&example) => ambiguous(&watch, path, host, &slots, example),
+            None => AdminError::HostAlive { path: path.into(), host: watch.occupant(alive) }.into(),
+        });
+    }
+
+    let mut all = Vec::new();
+    for &slot in &slots {
+        for write in writes(&watch, slot)? {
+            disk.perform(&write, &mut Buffer::default())
+                .map_err(|cause| Error::io(format!("write {path:?}"), cause))?;
+        }
+        all.push(Forgotten { host: watch.occupant(slot), was_free: is_free(&watch, slot) });
+    }
+    Ok(all)
+}
+
+fn is_free(watch: &Watch<'_>, slot: Slot) -> bool {
+    HostStatus::of(watch, slot).is_slot_free()
+}
+
+/// The slots that the operator means by `host`.
+fn resolve(watch: &Watch<'_>, path: &Path, host: &str, marks: bool) -> Result<Vec<Slot>> {
+    let (name, number) = match host.split_once(':') {
+        Some(("name", name)) => (name, ""),
+        Some(("slot", number)) => ("", number),
+        _ => (host, host),
+    };
+    let numbered = number.parse().ok().filter(|slot| watch.slots().contains(slot));
+    let is_named = |&slot: &Slot| !name.is_empty() && watch.occupant(slot).name == name;
+    let named: Vec<_> = watch.slots().filter(is_named).collect();
+    // A free slot needs nothing, so it gives way to a match that does.
+    let matters = |&slot: &Slot| {
+        !is_free(watch, slot) || marks && watch.roster.standing(slot) != Standing::Unused
+    };
+    let mut slots: Vec<_> = named.iter().copied().filter(matters).collect();
+    if let Some(slot) = numbered.filter(|slot| matters(slot) && !slots.contains(slot)) {
+        slots.push(slot);
+        // These are different machines, and the operator has vouched for only one.
+        if slots.len() > 1 {
+            return Err(ambiguous(watch, path, host, &slots, slot));
+        }
+    }
+    if slots.is_empty() {
+        slots = if named.is_empty() { numbered.into_iter().collect() } else { named };
+    }
+    if slots.is_empty() {
+        return Err(AdminError::NoSuchHost { path: path.into(), host: host.into() }.into());
+    }
+    Ok(slots)
+}
+
+fn ambiguous(watch: &Watch<'_>, path: &Path, host: &str, slots: &[Slot], example: Slot) -> Error {
+    let hosts = watch.occupants(slots.iter().copied());
+    AdminError::AmbiguousHost { path: path.into(), host: host.into(), hosts, example }.into()
+}

@@ -27,17 +27,21 @@ pub struct Arguments {
     /// Watch for only three beats. If the host is in fact running, a lock can get two holders
     #[arg(long)]
     now: bool,
+
+    /// Also clear the abandonment marks in its slot, so that no later holder hears of them
+    #[arg(long)]
+    marks: bool,
 }
 
-pub fn main(arguments: Arguments, _: &HostOptions) -> anyhow::Result<ExitCode> {
-    let Arguments { space, host, now } = arguments;
-    let options = ForgetOptions { now };
+pub fn main(arguments: Arguments, me: &HostOptions) -> anyhow::Result<ExitCode> {
+    let Arguments { space, host, now, marks } = arguments;
+    let options = ForgetOptions { now, marks: marks.then(|| me.options()) };
     let mut display = progress::Display::default();
     let all = admin::forget(&space, &host, &options, |step| display.show(step))?;
     drop(display);
     let mut out = output::stdout();
     for Forgotten { host, was_free, .. } in all {
-        match (was_free, false) {
+        match (was_free, marks) {
             (false, false) => writeln!(out, "Forgot {host}: the slot is free")?,
             (false, true) => writeln!(out, "Forgot {host} and its marks: the slot is free")?,
             (true, false) => {

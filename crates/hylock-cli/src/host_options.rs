@@ -1,6 +1,6 @@
 //! The options that say who this host is.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 /// Accepted before or after any command. The library reads the variables, and only for commands
@@ -14,7 +14,7 @@ pub struct HostOptions {
     pub name: Option<String>,
 
     /// Where other hosts reach this one; port 0 picks a free port [env: HYLOCK_LISTEN]
-    #[arg(long, global = true, value_name = "ADDRESS:PORT")]
+    #[arg(long, global = true, value_name = "ADDRESS[:PORT]", value_parser = parse_address)]
     pub listen: Option<SocketAddr>,
 
     /// Where this machine remembers its slots; one folder is one machine [env: HYLOCK_STATE_DIR]
@@ -24,4 +24,26 @@ pub struct HostOptions {
     /// Talk to other hosts through the disk alone, which is slower [env: HYLOCK_NO_NETWORK]
     #[arg(long, global = true)]
     pub no_network: bool,
+}
+
+impl HostOptions {
+    /// What to join with. Whatever was not given here comes from the variables.
+    pub fn options(&self) -> hylock::Options {
+        let mut options = hylock::Options::new();
+        if let Some(name) = &self.name {
+            options = options.host(name);
+        }
+        if let Some(address) = self.listen {
+            options = options.listen(address);
+        }
+        if let Some(folder) = &self.state_dir {
+            options = options.state_dir(folder);
+        }
+        if self.no_network { options.no_network(true) } else { options }
+    }
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let any_port = |_| text.parse::<IpAddr>().map(|ip| SocketAddr::new(ip, 0));
+    text.parse().or_else(any_port).or(Err("expected an address such as 10.0.0.5:0 or [::]:7400"))
 }

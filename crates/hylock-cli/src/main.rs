@@ -10,6 +10,7 @@ mod output;
 mod progress;
 mod status;
 mod text;
+mod value;
 
 use std::process::ExitCode;
 
@@ -41,6 +42,7 @@ Examples:
 enum Command {
     Format(format::Arguments),
     Status(status::Arguments),
+    Value(value::Arguments),
     Forget(forget::Arguments),
     Dump(dump::Arguments),
 }
@@ -54,6 +56,7 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Format(arguments) => format::main(arguments),
         Command::Status(arguments) => status::main(arguments),
+        Command::Value(arguments) => value::main(arguments, &host),
         Command::Forget(arguments) => forget::main(arguments, &host),
         Command::Dump(arguments) => dump::main(arguments),
     };

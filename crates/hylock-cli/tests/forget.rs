@@ -159,3 +159,20 @@ fn an_unknown_host_or_a_damaged_slot_changes_nothing() {
     rig.run(["forget", SPACE, "2"]).fails(65, "heartbeat is damaged", "format --force");
     assert_eq!(rig.fingerprint(), before);
 }
+
+#[test]
+fn marks_clears_the_abandonments_of_that_slot_alone() {
+    let (rig, planter) = slow();
+    for (slot, host, lock) in [(1, "ada", "first"), (2, "bob", "second")] {
+        planter.broken_host(slot, host);
+        planter.claim(slot, lock, 1, claim(Locked, Exclusive, 10));
+    }
+    let abandoned = || ["first", "second"].map(|lock| rig.lock_status(lock)["abandoned"].take());
+    rig.run(["forget", SPACE, "bob"]).succeeds();
+    assert_eq!(abandoned(), [true, true]);
+    rig.run(["forget", SPACE, "ada", "--marks"]).succeeds();
+    assert_eq!(abandoned(), [false, true]);
+    rig.run(["forget", SPACE, "bob", "--marks"]).succeeds();
+    assert_eq!(abandoned(), [false, false]);
+    assert_eq!(rig.status()["space"]["free_slots"], 8);
+}

@@ -20,6 +20,9 @@ pub struct ForgetOptions {
     /// [`Timings::death`](crate::Timings::death). If it is in fact running, its locks can get two
     /// holders.
     pub now: bool,
+    /// Also drop the abandonment marks that dead hosts have left in the slot. That takes joining
+    /// it for a moment, with these options.
+    pub marks: Option<crate::Options>,
 }
 
 /// What [`forget`] did with one slot.
@@ -50,7 +53,7 @@ pub fn forget(
     let disk = Disk::open(path, Access::Write)?;
     let superblock = table_superblock(&disk)?;
     let mut watch = Watch::start(&disk, superblock)?;
-    let slots = resolve(&watch, path, host, false)?;
+    let slots = resolve(&watch, path, host, options.marks.is_some())?;
     let writes = |watch: &Watch<'_>, slot| {
         hylock_core::forget(&superblock.layout(), slot, &watch.survey)
             .map_err(|damage| AdminError::SlotDamaged { path: path.into(), slot, damage })
@@ -80,6 +83,13 @@ pub fn forget(
                 .map_err(|cause| Error::io(format!("write {path:?}"), cause))?;
         }
         all.push(Forgotten { host: watch.occupant(slot), was_free: is_free(&watch, slot) });
+    }
+    if let Some(options) = &options.marks {
+        for &slot in slots.iter().filter(|&&slot| watch.roster.standing(slot) != Standing::Unused) {
+            let space = options.clone().only_slot(slot).open(path)?;
+            space.clear_marks()?;
+            space.close()?;
+        }
     }
     Ok(all)
 }

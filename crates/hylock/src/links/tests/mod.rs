@@ -3,6 +3,7 @@
 mod addresses;
 mod bad_peers;
 mod delivery;
+mod namespaces;
 
 use std::collections::HashMap;
 use std::io::{Read, Write};

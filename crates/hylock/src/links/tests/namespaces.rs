@@ -1,0 +1,148 @@
+//! The default listener, real interfaces and cut cables, in network namespaces of the test's own.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::process::{Child, Command, Stdio};
+
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
+use super::*;
+
+/// A network namespace, which lasts as long as a process that waits in it for this one to end.
+struct Namespace(Child);
+
+impl Namespace {
+    fn new() -> Namespace {
+        let mut command = Command::new("unshare");
+        command.args(["--net", "sh", "-c", "echo && exec cat"]);
+        let mut keeper = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        keeper.stdout.take().unwrap().read_exact(&mut [0]).expect("no namespace was made");
+        let namespace = Namespace(keeper);
+        namespace.ip("link set lo up");
+        namespace
+    }
+
+    /// Threads and processes that `task` starts stay in the namespace.
+    fn enter<T: Send>(&self, task: impl FnOnce() -> T + Send) -> T {
+        let namespace = File::open(format!("/proc/{}/ns/net", self.0.id())).unwrap();
+        let inside = || {
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+            task()
+        };
+        std::thread::scope(|scope| scope.spawn(inside).join().unwrap())
+    }
+
+    fn ip(&self, words: &str) {
+        let status = self.enter(|| Command::new("ip").args(words.split(' ')).status());
+        assert!(status.expect("iproute2 is needed").success(), "ip {words}");
+    }
+
+    fn peer(&self, slot: Slot, listen: Option<&str>, patience: Duration) -> Peer {
+        self.enter(|| Peer::bound(slot, listen.map(|it| it.parse().unwrap()), patience).started())
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        // This closes its input first.
+        self.0.wait().unwrap();
+    }
+}
+
+/// Two machines joined by a cable, at 198.51.100.1 and 2001:db8::1, and at the same with a 2.
+fn machines() -> [Namespace; 2] {
+    let both = [Namespace::new(), Namespace::new()];
+    both[0].ip(&format!("link add cable type veth peer name cable netns {}", both[1].0.id()));
+    for (number, machine) in (1..).zip(&both) {
+        machine.ip(&format!("address add 198.51.100.{number}/24 dev cable"));
+        machine.ip(&format!("address add 169.254.1.{number}/24 dev cable"));
+        machine.ip(&format!("address add 2001:db8::{number}/64 dev cable nodad"));
+        machine.ip("link set cable up");
+    }
+    both
+}
+
+fn ips(peer: &Peer) -> Vec<String> {
+    peer.contact.addresses.iter().map(|it| it.ip().to_string()).collect()
+}
+
+/// Sends until it arrives, as the core does.
+#[track_caller]
+fn insist(from: &Peer, to: &Peer, number: u64) {
+    let (began, message) = (std::time::Instant::now(), (from.id, numbered(number)));
+    while !to.inbox.with(|it| it.messages.contains(&message)) {
+        assert!(began.elapsed() < TIMEOUT, "it never arrived");
+        from.send(to, number);
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn by_default_a_host_is_reached_at_each_of_its_interface_addresses() {
+    let [west, east] = machines();
+    let bob = east.peer(0, None, ENDLESS);
+    assert_eq!(ips(&bob), ["198.51.100.2", "2001:db8::2"]);
+    for (slot, &address) in (1..).zip(&bob.contact.addresses) {
+        let ada = west.peer(slot, None, ENDLESS);
+        assert_ne!(ada.contact.network, bob.contact.network);
+        ada.meet(&bob);
+        let contact = Contact { addresses: vec![address], ..bob.contact.clone() };
+        ada.links.send(bob.id, &contact, &numbered(1));
+        bob.expect(ada.id, 1);
+    }
+    assert_eq!(ips(&east.peer(3, Some("0.0.0.0:0"), ENDLESS)), ["198.51.100.2"]);
+    assert_eq!(ips(&east.peer(4, Some("[::]:0"), ENDLESS)), ips(&bob));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn hosts_in_one_namespace_use_loopback_if_the_listener_is_there() {
+    let [west, _east] = machines();
+    let ada = west.peer(0, None, ENDLESS);
+    let particular = west.peer(1, Some("198.51.100.1:0"), ENDLESS);
+    let routes = crate::links::address::routes(&particular.contact, ada.contact.network);
+    assert_eq!(routes, particular.contact.addresses);
+    ada.meet(&particular);
+    ada.send(&particular, 1);
+    particular.expect(ada.id, 1);
+
+    let bob = west.peer(2, None, ENDLESS);
+    west.ip("link delete cable");
+    let unplugged = west.peer(3, None, ENDLESS);
+    assert_eq!(ips(&unplugged), ["127.0.0.1"]);
+    for host in [bob, unplugged] {
+        ada.meet(&host);
+        ada.send(&host, 1);
+        host.expect(ada.id, 1);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_black_holed_link_is_dropped_at_both_ends_and_dialled_again() {
+    let [west, east] = machines();
+    let patience = Duration::from_secs(2);
+    let (ada, bob) = (west.peer(0, None, patience), east.peer(1, None, patience));
+    ada.meet(&bob);
+    insist(&ada, &bob, 1);
+
+    // The queue takes nothing and tells nobody. Ada has something to send, and bob is idle.
+    let shape = |words: &str| {
+        for machine in [&west, &east] {
+            let status = machine.enter(|| Command::new("tc").args(words.split(' ')).status());
+            assert!(status.unwrap().success(), "tc {words}");
+        }
+    };
+    for host in [&ada, &bob] {
+        host.inbox.with(|it| it.closed.clear());
+    }
+    shape("qdisc add dev cable root pfifo limit 0");
+    ada.send(&bob, 2);
+    ada.expect_closed(bob.id);
+    bob.expect_closed(ada.id);
+
+    shape("qdisc delete dev cable root");
+    insist(&ada, &bob, 3);
+    assert!(!bob.numbers(0).contains(&2), "the cable was not cut");
+}

@@ -146,3 +146,37 @@ fn a_black_holed_link_is_dropped_at_both_ends_and_dialled_again() {
     insist(&ada, &bob, 3);
     assert!(!bob.numbers(0).contains(&2), "the cable was not cut");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn two_machines_hand_a_lock_over_by_network_with_nothing_configured() {
+    const HAND_OFFS: u64 = 200;
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("space");
+    let small = crate::FormatOptions { hosts: 4, locks: Some(10), ..Default::default() };
+    crate::format(&path, &small).unwrap();
+    let machines = machines();
+    let hosts = [0, 1].map(|index| {
+        let options = crate::Options::new().state_dir(folder.path().join(index.to_string()));
+        machines[index].enter(|| options.open(&path).unwrap())
+    });
+    let take = |turn: u64| {
+        let (host, rival) = (&hosts[turn as usize % 2], &hosts[(turn as usize + 1) % 2]);
+        let lock = host.lock_timeout("job", crate::Mode::Exclusive, TIMEOUT).unwrap();
+        assert!(matches!(rival.try_lock("job", crate::Mode::Exclusive), Err(crate::Error::Busy)));
+        lock.token()
+    };
+    // Both stake their claims.
+    take(0);
+    take(1);
+
+    let before = hosts.each_ref().map(crate::Space::stats);
+    let tokens: Vec<_> = (0..HAND_OFFS).map(take).collect();
+    assert!(tokens.is_sorted_by(|earlier, later| earlier < later));
+    for (host, before) in hosts.iter().zip(before) {
+        let cost = host.stats() - before;
+        assert!(cost.messages_received >= HAND_OFFS, "{cost:?}");
+        // By disk, each of its turns would take a read. A slow answer may cost one now and then.
+        assert!(cost.lock_reads < HAND_OFFS / 4, "{cost:?}");
+    }
+}

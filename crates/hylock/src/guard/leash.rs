@@ -111,6 +111,12 @@ impl Leash {
         self.0.board.claim_warning()
     }
 
+    #[cfg(test)]
+    pub(super) fn guard_pid(&self) -> rustix::process::Pid {
+        let id = self.0.board.guard_pid().load(std::sync::atomic::Ordering::SeqCst);
+        rustix::process::Pid::from_raw(id as i32).expect("a forked guard")
+    }
+
     fn has_hung_up(&self) -> bool {
         let mut socket = [PollFd::new(&self.0.socket, PollFlags::empty())];
         poll(&mut socket, Some(&Timespec::default())) == Ok(1)

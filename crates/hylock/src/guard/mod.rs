@@ -16,6 +16,8 @@ mod board;
 mod forked;
 mod leash;
 mod post;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 use std::time::Duration;

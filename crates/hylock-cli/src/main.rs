@@ -8,6 +8,7 @@ mod format;
 mod host_options;
 mod output;
 mod progress;
+mod run;
 mod status;
 mod text;
 mod value;
@@ -41,6 +42,7 @@ Examples:
 #[derive(Subcommand)]
 enum Command {
     Format(format::Arguments),
+    Run(run::Arguments),
     Status(status::Arguments),
     Value(value::Arguments),
     Forget(forget::Arguments),
@@ -55,6 +57,7 @@ fn main() -> ExitCode {
     };
     let outcome = match command {
         Command::Format(arguments) => format::main(arguments),
+        Command::Run(arguments) => run::main(arguments, &host),
         Command::Status(arguments) => status::main(arguments),
         Command::Value(arguments) => value::main(arguments, &host),
         Command::Forget(arguments) => forget::main(arguments, &host),

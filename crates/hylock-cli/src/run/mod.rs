@@ -1,0 +1,196 @@
+//! `hylock run`: a guard and a node that watch each other, and the command between them.
+//!
+//! ```text
+//! hylock            the guard: what the user started, and a subreaper        guard.rs, relay.rs
+//! |- signal-probe   tells signals to the guard from signals to its group     probe.rs
+//! `- hylock-node    the lockspace's member; own group, also a subreaper      node.rs, attempt.rs
+//!    `- COMMAND     forked at the start, and held at a gate until granted    gate.rs
+//! ```
+//!
+//! Invariants:
+//! - The lock is released, or the slot marked STOPPED, only when a subreaper has no child left.
+//! - The command starts only after the guard has laid its tripwires and lit its fuse.
+
+mod attempt;
+mod gate;
+mod guard;
+mod job;
+mod line;
+mod node;
+mod probe;
+mod relay;
+mod tell;
+mod wires;
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use hylock::disk::{Access, Disk};
+use hylock::guard::{Instant, Member, Post, Tree};
+use hylock::{Error, FormatOptions, Mode, NAME_MAX, Options, Timings, admin, clock};
+use hylock_sys::signal::Inherited;
+use rustix::process::{WaitId, WaitIdOptions, getpid, set_child_subreaper, waitid};
+
+use crate::host_options::HostOptions;
+use crate::{duration, exit, progress};
+use guard::{Guard, Parts};
+use job::Job;
+
+const AFTER_HELP: &str = "\
+The command gets HYLOCK_TOKEN, a number above that of every earlier conflicting holder, and
+HYLOCK_ABANDONED, which is 1 if a writer may have died holding the lock and 0 otherwise.
+
+Exit status: the command's own, or 128+N if signal N killed it; 1 (see -E) on a conflict or timeout;
+69 if the command cannot be run; 75 if the lock was lost; other errors follow sysexits.h.";
+
+/// Run a command while holding a lock, as flock(1) does on one machine
+///
+/// The lock is held until the command and every process that it started have ended. If the lock is
+/// lost, they are ended before any other host can get it.
+#[derive(clap::Args)]
+#[command(args_override_self = true, after_help = AFTER_HELP)]
+#[command(override_usage = "hylock run [OPTIONS] <SPACE> <LOCK> -- <COMMAND>...\n       \
+                            hylock run [OPTIONS] <SPACE> <LOCK> -c <LINE>")]
+pub struct Arguments {
+    /// Be the only holder [default]
+    #[arg(short = 'x', long, visible_short_alias = 'e', overrides_with_all = ["shared", "mode"])]
+    exclusive: bool,
+
+    /// Hold it together with other readers
+    #[arg(short, long, overrides_with_all = ["exclusive", "mode"])]
+    shared: bool,
+
+    /// Hold it in any of the six modes: null, concurrent-read, concurrent-write, shared,
+    /// protected-write or exclusive
+    #[arg(long, value_name = "M", overrides_with_all = ["exclusive", "shared"])]
+    mode: Option<Mode>,
+
+    /// Fail instead of waiting
+    #[arg(short, long, visible_alias = "nb", alias = "nonblocking")]
+    nonblock: bool,
+
+    /// Fail after this long: seconds, or a duration such as 2m; 0 means -n
+    #[arg(short = 'w', long, visible_alias = "wait", value_name = "SECS")]
+    #[arg(value_parser = duration::parse, allow_hyphen_values = true)]
+    timeout: Option<Duration>,
+
+    /// The exit code for a conflict or a timeout
+    #[arg(short = 'E', long, value_name = "CODE", default_value_t = exit::CONFLICT)]
+    conflict_exit_code: u8,
+
+    /// Make the lockspace, with default size and timings, if there is none
+    #[arg(long)]
+    create: bool,
+
+    /// Say what happens, on stderr
+    #[arg(long)]
+    verbose: bool,
+
+    /// Run this line with $SHELL, in place of COMMAND
+    #[arg(short = 'c', long = "command", value_name = "LINE", conflicts_with = "words")]
+    line: Option<OsString>,
+
+    /// The lockspace
+    space: PathBuf,
+
+    /// The lock's name: any text of up to 255 bytes
+    lock: String,
+
+    /// The program and its arguments
+    #[arg(value_name = "COMMAND", required_unless_present = "line", trailing_var_arg = true)]
+    words: Vec<OsString>,
+}
+
+/// What the user asked for.
+struct Plan {
+    space: PathBuf,
+    lock: String,
+    mode: Mode,
+    is_try: bool,
+    started_at: Instant,
+    give_up_at: Instant,
+    conflict_code: u8,
+    is_verbose: bool,
+    /// Whether to say what a wait is for.
+    explains_waits: bool,
+    words: Vec<OsString>,
+    options: Options,
+    timings: Timings,
+}
+
+pub fn main(arguments: Arguments, host: &HostOptions) -> anyhow::Result<ExitCode> {
+    if !(1..=NAME_MAX).contains(&arguments.lock.len()) {
+        return Err(Error::BadName { length: arguments.lock.len() }.into());
+    }
+    if arguments.create {
+        let mut display = progress::Display::default();
+        let usual = FormatOptions::default();
+        admin::create_if_missing_with_progress(&arguments.space, &usual, |it| display.show(it))?;
+    }
+    let disk = Disk::open(&arguments.space, Access::Write)?;
+    let superblock = disk.superblock()?;
+    let plan = arguments.into_plan(host, superblock.timings);
+    let guard = Post::with_leash(&superblock).and_then(|(post, leash)| {
+        let signals = Inherited::set_aside();
+        let this = Member::this_process()?;
+        let (job, mut tree) = (Job::of(&this), Tree::new(this));
+        let any_child = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let has_strangers = waitid(WaitId::All, any_child).is_ok();
+        if has_strangers {
+            tree.disown_present();
+        }
+        set_child_subreaper(Some(getpid()))?;
+        let (line, far_end) = line::pair()?;
+        let mut line = Some(line);
+        let node = hylock_sys::fork(|| {
+            drop(line.take());
+            node::main(&plan, job, signals, leash, far_end).unwrap_or_else(cannot_start)
+        })?;
+        let (line, timings) = (line.expect("only the child takes it"), plan.timings);
+        Guard::new(Parts { post, line, disk, timings, job, tree, has_strangers, node })
+    });
+    Ok(ExitCode::from(guard.map_or_else(cannot_start, Guard::run)))
+}
+
+fn cannot_start(error: io::Error) -> u8 {
+    exit::say(format_args!(
+        "cannot start the processes that guard the command: {error}\n\
+         help: check the limits on processes and open files, that /proc is mounted, and that \
+         Linux is 5.9 or later"
+    ));
+    exit::OS
+}
+
+impl Arguments {
+    fn into_plan(self, host: &HostOptions, timings: Timings) -> Plan {
+        let shown = self.line.iter().chain(&self.words).map(|word| word.to_string_lossy());
+        let label = shown.collect::<Vec<_>>().join(" ");
+        let words = match self.line {
+            Some(line) => {
+                let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty());
+                vec![shell.unwrap_or_else(|| "/bin/sh".into()), "-c".into(), line]
+            }
+            None => self.words,
+        };
+        let is_try = self.nonblock || self.timeout == Some(Duration::ZERO);
+        let started_at = clock::now();
+        let timeout = self.timeout.filter(|timeout| !timeout.is_zero());
+        Plan {
+            space: self.space,
+            lock: self.lock,
+            mode: self.mode.unwrap_or(if self.shared { Mode::Shared } else { Mode::Exclusive }),
+            is_try,
+            started_at,
+            give_up_at: timeout.map_or(Instant::NEVER, |timeout| started_at + timeout),
+            conflict_code: self.conflict_exit_code,
+            is_verbose: self.verbose,
+            explains_waits: self.verbose || io::stderr().is_terminal(),
+            words,
+            options: host.options().holder(std::process::id(), &label).wait_for_slot(!is_try),
+            timings,
+        }
+    }
+}

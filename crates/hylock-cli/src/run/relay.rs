@@ -1,0 +1,135 @@
+//! How the guard stands in for the command: it passes signals on, stops when the command stops, and
+//! ends as the command ended.
+
+use std::collections::HashSet;
+use std::os::fd::AsFd;
+
+use hylock::guard::Member;
+use hylock_sys::signal::{self, Arrival};
+use hylock_sys::{Target, signal_on_input};
+use rustix::process::{
+    DumpableBehavior, Pid, Signal, getpid, getsid, kill_current_process_group, kill_process,
+    set_dumpable_behavior,
+};
+
+use super::job::{self, Job};
+use super::line::{Line, Order, Report};
+use super::probe::Sighting;
+
+pub struct Relay {
+    pub job: Job,
+    /// Every signal that `run` has been sent.
+    received: HashSet<i32>,
+    /// Whether `run` has been asked to stop since the command last did.
+    is_stop_asked: bool,
+    /// The group to which `run` has lent the terminal.
+    borrower: Option<Pid>,
+}
+
+impl Relay {
+    pub fn new(job: Job) -> Relay {
+        Relay { job, received: HashSet::new(), is_stop_asked: false, borrower: None }
+    }
+
+    /// Notes a signal as it arrives, which may be before anyone knows whom it was for.
+    pub fn note(&mut self, arrival: Arrival) {
+        self.received.insert(arrival.signal.as_raw());
+        self.is_stop_asked |= job::is_job_stop(arrival.signal);
+    }
+
+    /// Passes a signal on.
+    pub fn pass(&mut self, sighting: Sighting, line: &Line<Order, Report>) {
+        let Sighting { signal: number, is_from_kernel, is_own, to_group } = sighting;
+        let Some(signal) = signal::from_number(number).filter(|_| !is_own) else { return };
+        let wants_terminal = is_from_kernel && [Signal::TTIN, Signal::TTOU].contains(&signal);
+        if wants_terminal && self.reclaim_terminal() {
+            // Another program of the caller's, such as a pager, was stopped for our borrower's sake.
+            self.is_stop_asked = false;
+            let _ = kill_current_process_group(Signal::CONT);
+        } else if is_from_kernel && !to_group && [Signal::HUP, Signal::CONT].contains(&signal) {
+            // A hang-up goes to the session's leader, and to the others when that exits. `run`
+            // cannot exit before they have.
+            self.signal_job(signal, line);
+        } else {
+            line.send(&Order::Relay { signal: number, to_group });
+        }
+    }
+
+    /// Deals with a stop of the command. If `run` is to stop too, it first calls `prepare`.
+    pub fn follow_stop(
+        &mut self,
+        command: Pid,
+        signal: Signal,
+        line: &Line<Order, Report>,
+        prepare: impl FnOnce(),
+    ) {
+        let is_asked = std::mem::take(&mut self.is_stop_asked);
+        let wants_terminal = [Signal::TTIN, Signal::TTOU].contains(&signal);
+        let separate = self.job.separate_group(command);
+        if wants_terminal && let Some(group) = separate.filter(|&it| self.job.lend_terminal(it)) {
+            self.borrower = Some(group);
+            return job::signal_group(group, Signal::CONT);
+        }
+        // Some programs answer Ctrl-Z with SIGSTOP. Any other SIGSTOP is no business of the job's.
+        if signal == Signal::STOP && !is_asked && self.borrower.is_none() {
+            return;
+        }
+        // No shell could continue a session's leader, so the kernel would not have stopped it.
+        if getsid(None) == Ok(getpid()) {
+            return self.signal_job(Signal::CONT, line);
+        }
+        let signal = if wants_terminal { signal } else { Signal::TSTP };
+        // From here on any news from the node, or its death, continues this process. That also
+        // voids the stop while it is still pending, so no news can slip in unseen.
+        let _ = signal_on_input(line.as_fd(), Some((Target::Process(getpid()), Signal::CONT)));
+        let _ = kill_process(getpid(), signal);
+        if line.is_quiet() && Member::read(command).is_none_or(|command| command.is_stopped) {
+            if self.reclaim_terminal() || wants_terminal && separate.is_some() {
+                // The terminal would have stopped the caller along with the command.
+                let _ = kill_current_process_group(signal);
+            }
+            prepare();
+            signal::suffer_pending(signal);
+            // In an orphaned group the stop does nothing. A command that wants the terminal would
+            // then only stop again, for ever.
+            let was_stopped = signal::take_pending(Signal::CONT);
+            if line.is_quiet() && (was_stopped || !wants_terminal) {
+                self.signal_job(Signal::CONT, line);
+            }
+        } else {
+            signal::take_pending(signal);
+        }
+        let _ = signal_on_input(line.as_fd(), None);
+    }
+
+    /// Whether the terminal had to be taken back.
+    pub fn reclaim_terminal(&mut self) -> bool {
+        self.borrower.take().is_some_and(|group| self.job.reclaim_terminal(group))
+    }
+
+    /// Ends as flock(1) would: by the signal if `run` was sent it too, or else with 128 + n.
+    pub fn end_by(&mut self, number: i32) -> u8 {
+        let had_terminal = self.reclaim_terminal();
+        if let Some(signal) = signal::from_number(number) {
+            // A script must hear of a Ctrl-C that only the borrower was sent, or it would carry on.
+            let is_key = had_terminal && [Signal::INT, Signal::QUIT].contains(&signal);
+            if is_key && !self.received.contains(&number) {
+                let _ = kill_current_process_group(signal);
+            }
+            if is_key || self.received.contains(&number) {
+                // Our core dump would overwrite the command's.
+                let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
+                let _ = kill_process(getpid(), signal);
+                signal::suffer_pending(signal);
+            }
+        }
+        128 + number as u8
+    }
+
+    fn signal_job(&self, signal: Signal, line: &Line<Order, Report>) {
+        if self.job.is_shared {
+            let _ = kill_current_process_group(signal);
+        }
+        line.send(&Order::Relay { signal: signal.as_raw(), to_group: true });
+    }
+}

@@ -136,6 +136,17 @@ impl SignalFd {
         SignalFd::new(Mask::only(signal))
     }
 
+    /// For those of `signals` that are not ignored, which it blocks in this thread. Also returns
+    /// the mask that the thread had.
+    pub fn divert(signals: &[Signal]) -> io::Result<(SignalFd, Mask)> {
+        let mut mask = Mask::none();
+        for signal in signals.iter().filter(|&&signal| !is_ignored(signal)) {
+            // SAFETY: the set is live.
+            unsafe { libc::sigaddset(&mut mask.0, signal.as_raw()) };
+        }
+        Ok((SignalFd::new(mask)?, mask.apply(libc::SIG_BLOCK)))
+    }
+
     fn new(mask: Mask) -> io::Result<SignalFd> {
         let flags = libc::SFD_CLOEXEC | libc::SFD_NONBLOCK;
         // SAFETY: the set is live, and nothing else owns the new descriptor.

@@ -228,11 +228,21 @@ pub(super) fn fill(
 ) -> std::io::Result<()> {
     let (total, mut done) = (superblock.layout().length(), 0);
     let mut buffer = Buffer::default();
-    write_blank(superblock, |offset, bytes| {
-        disk.write(offset, bytes, &mut buffer)?;
-        done = (offset + bytes.len() as u64).max(done);
-        progress(Progress::Writing { done, total });
-        Ok(())
+    // Checksums take a third as long as a fast disk, so the next chunk is made during each write.
+    std::thread::scope(|scope| {
+        let (sender, chunks) = std::sync::mpsc::sync_channel(1);
+        let maker = std::thread::Builder::new().spawn_scoped(scope, move || {
+            write_blank(superblock, |offset, bytes| sender.send((offset, bytes.to_vec())))
+        })?;
+        let written = chunks.into_iter().try_for_each(|(offset, bytes)| {
+            disk.write(offset, &bytes, &mut buffer)?;
+            done = (offset + bytes.len() as u64).max(done);
+            progress(Progress::Writing { done, total });
+            Ok(())
+        });
+        // The scope would not wait for the thread itself to end, and the caller may fork next.
+        let _ = maker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        written
     })
 }
 

@@ -6,6 +6,7 @@ mod exit;
 mod forget;
 mod format;
 mod host_options;
+mod interrupt;
 mod output;
 mod progress;
 mod run;

@@ -12,7 +12,7 @@ use hylock::{Error, Lock, Mode, NAME_MAX, VALUE_MAX};
 
 use crate::host_options::HostOptions;
 use crate::text::escaped;
-use crate::{duration, exit, output};
+use crate::{duration, exit, interrupt, output};
 
 /// Get or set the value that a lock carries, of up to 64 bytes
 ///
@@ -92,10 +92,9 @@ pub fn main(Arguments { verb }: Arguments, me: &HostOptions) -> anyhow::Result<E
 }
 
 fn get(target: &Target, me: &HostOptions) -> anyhow::Result<()> {
-    let lock = target.take(Mode::Shared, me)?;
-    let (value, was_abandoned) = (lock.value().to_vec(), lock.was_abandoned());
-    // Before printing, so that a slow reader holds nobody up.
-    leave(lock)?;
+    // The lock is released before printing, so that a slow reader holds nobody up.
+    let look = |lock: &mut Lock| Ok((lock.value().to_vec(), lock.was_abandoned()));
+    let (value, was_abandoned) = target.holding(Mode::Shared, me, look)?;
     if was_abandoned {
         exit::say("the lock is abandoned: its last writer may not have finished");
     }
@@ -115,10 +114,7 @@ fn set(target: &Target, me: &HostOptions, value: Option<OsString>) -> anyhow::Re
             Error::TooLong { what: "a value", length: value.len(), limit: VALUE_MAX }.into()
         );
     }
-    let mut lock = target.take(Mode::ProtectedWrite, me)?;
-    let stored = lock.set_value(value);
-    let left = leave(lock);
-    Ok(stored.and(left)?)
+    target.holding(Mode::ProtectedWrite, me, |lock| lock.set_value(value))
 }
 
 fn read_stdin() -> anyhow::Result<Vec<u8>> {
@@ -136,25 +132,32 @@ fn read_stdin() -> anyhow::Result<Vec<u8>> {
     Ok(value)
 }
 
-/// This command has tidied nothing up, so it leaves an abandoned lock as it found it.
-fn leave(lock: Lock) -> hylock::Result<()> {
-    let space = lock.space().clone();
-    if lock.was_abandoned() { lock.abandon() } else { lock.release() }?;
-    space.close()
-}
-
 impl Target {
-    fn take(&self, mode: Mode, me: &HostOptions) -> hylock::Result<Lock> {
+    /// Joins, takes the lock, does `work`, releases and leaves.
+    fn holding<T>(
+        &self,
+        mode: Mode,
+        me: &HostOptions,
+        work: impl FnOnce(&mut Lock) -> hylock::Result<T>,
+    ) -> anyhow::Result<T> {
         let is_try = self.nonblock || self.wait == Some(Duration::ZERO);
         let timeout = self.wait.filter(|_| !is_try).unwrap_or(Duration::MAX);
-        let started = Instant::now();
-        let options =
-            me.options().wait_for_slot(!is_try).holder(std::process::id(), "hylock value");
-        let space = options.open_timeout(&self.space, timeout)?;
-        if is_try {
-            space.try_lock(&self.lock, mode)
-        } else {
-            space.lock_timeout(&self.lock, mode, timeout.saturating_sub(started.elapsed()))
-        }
+        let options = me
+            .options()
+            .holder(std::process::id(), "hylock value")
+            .wait_for_slot(!is_try)
+            .on_waiting_for_slot(|| exit::say("waiting for a slot: live hosts fill them all"));
+        interrupt::deferred(|cancel| {
+            let started = Instant::now();
+            let space = options.cancel_on(cancel).open_timeout(&self.space, timeout)?;
+            let request = space.request(&self.lock, mode).cancel_on(cancel);
+            let request = if is_try { request.no_wait() } else { request };
+            let mut lock = request.wait_timeout(timeout.saturating_sub(started.elapsed()))?;
+            let outcome = work(&mut lock);
+            // This command has tidied nothing up, so it leaves an abandoned lock as it found it.
+            if lock.was_abandoned() { lock.abandon() } else { lock.release() }?;
+            space.close()?;
+            Ok(outcome?)
+        })
     }
 }

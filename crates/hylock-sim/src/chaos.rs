@@ -1,0 +1,328 @@
+//! One run made up from a seed: its lockspace, its machines, its workload and its mix of faults.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use hylock_core::format::{Arrangement, Geometry};
+use hylock_core::{Instant, Slot, TOKEN_WINDOW, Timings};
+
+use crate::dice::Dice;
+use crate::disk::Storage;
+use crate::network::Weather;
+use crate::node::{Life, NodeId};
+use crate::workload::Workload;
+use crate::world::{MachineId, Notice, Setup, Sim};
+
+const BEAT: Duration = Duration::from_secs(1);
+
+/// The alarm for the next fault. Those below it restart the machine of that number.
+const FAULT_ALARM: usize = 1 << 31;
+
+/// What the seed does not decide.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// How many machines, instead of a few.
+    pub hosts: Option<usize>,
+    /// How many of the last lines of the trace to keep.
+    pub trace_lines: usize,
+}
+
+/// What a run that passed did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    pub steps: u64,
+    pub grants: u64,
+    pub faults: u64,
+    pub simulated: Duration,
+    pub trace: Vec<String>,
+}
+
+/// What went wrong in a run.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub message: String,
+    pub trace: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Kill,
+    Vanish,
+    Leave,
+    Pause,
+    StallStorage,
+    StallWrites,
+    StallAnswers,
+    StallEveryone,
+    FailStorage,
+    CutOneWay,
+    Isolate,
+    LoseEverything,
+    JumpWallClock,
+    DamageCell,
+    Forget,
+}
+
+use Fault::*;
+
+const FAULTS: [Fault; 15] = [
+    Kill,
+    Vanish,
+    Leave,
+    Pause,
+    StallStorage,
+    StallWrites,
+    StallAnswers,
+    StallEveryone,
+    FailStorage,
+    CutOneWay,
+    Isolate,
+    LoseEverything,
+    JumpWallClock,
+    DamageCell,
+    Forget,
+];
+
+pub(crate) struct Chaos {
+    pub workload: Workload,
+    /// Each machine's latest node.
+    pub nodes: Vec<NodeId>,
+    pub is_healed: bool,
+    mix: Vec<Fault>,
+    fault_gap: Duration,
+    faults: u64,
+}
+
+/// Runs one seed to its end.
+pub fn run_seed(seed: u64, options: Options) -> Result<Report, Failure> {
+    let mut dice = Dice::new(!seed);
+    let machines =
+        options.hosts.unwrap_or_else(|| dice.pick(&[1, 2, 2, 2, 2, 3, 3, 3, 3, 3, 4, 4, 5, 9]));
+    let mut sim = Sim::new(draw_setup(&mut dice, machines), seed);
+    if options.trace_lines > 0 {
+        sim.keep_trace(options.trace_lines);
+    }
+    match catch_unwind(AssertUnwindSafe(|| Chaos::run(&mut sim, machines))) {
+        Ok(faults) => Ok(Report {
+            steps: sim.steps,
+            grants: sim.checker.grants,
+            faults,
+            simulated: sim.now - Instant::default(),
+            trace: sim.trace(),
+        }),
+        Err(panic) => {
+            let text = panic.downcast_ref::<&str>().map(|text| text.to_string());
+            let message = text.or(panic.downcast_ref::<String>().cloned()).unwrap_or_default();
+            Err(Failure { message, trace: sim.trace() })
+        }
+    }
+}
+
+/// Short timings and small tables, so that a run soon reaches their ends.
+fn draw_setup(dice: &mut Dice, machines: usize) -> Setup {
+    let lease = BEAT * dice.pick(&[3, 4, 6]);
+    let timings = Timings {
+        beat: BEAT,
+        lease,
+        grace: dice.pick(&[BEAT / 100, BEAT / 2, BEAT * 2]),
+        ride_through: lease * dice.pick(&[1, 2, 3, 4]),
+        keep: dice.pick(&[Duration::ZERO, BEAT / 100, lease, lease]),
+        quarantine: None,
+    };
+    let geometry = Geometry {
+        arrangement: Arrangement::Table,
+        sector_size: if dice.chance(0.02) { 4096 } else { 512 },
+        slots: (machines + dice.pick(&[0, 1, 1, 2, 2, 7])) as Slot,
+        rows: dice.pick(&[1, 1, 2]),
+        cell_sectors: dice.pick(&[1, 2, 2, 3]),
+    };
+    Setup { geometry, timings, token_window: dice.pick(&[4, 50, TOKEN_WINDOW]), ..Setup::default() }
+}
+
+fn draw_storage(dice: &mut Dice) -> Storage {
+    Storage {
+        latency: dice.pick(&[BEAT / 5000, BEAT / 5000, BEAT / 100]),
+        straggle_odds: dice.pick(&[0.0, 0.02, 0.2]),
+        straggle: dice.pick(&[BEAT / 50, BEAT, BEAT * 3]),
+        error_odds: dice.pick(&[0.0, 0.0, 0.03]),
+        tear_odds: dice.pick(&[0.0, 0.3, 1.0]),
+        ..Storage::default()
+    }
+}
+
+fn draw_weather(dice: &mut Dice) -> Weather {
+    Weather {
+        latency: dice.pick(&[BEAT / 20_000, BEAT / 1000]),
+        loss_odds: dice.pick(&[0.0, 0.0, 0.05, 0.3]),
+        repeat_odds: dice.pick(&[0.0, 0.3]),
+        straggle_odds: dice.pick(&[0.0, 0.1, 0.5]),
+        straggle: dice.pick(&[BEAT / 100, BEAT, BEAT * 20]),
+        reset_odds: dice.pick(&[0.0, 0.5]),
+    }
+}
+
+impl Chaos {
+    /// Returns how many faults it injected.
+    fn run(sim: &mut Sim, machines: usize) -> u64 {
+        sim.weather = draw_weather(&mut sim.dice);
+        let (storage, offline_odds) =
+            (draw_storage(&mut sim.dice), sim.dice.pick(&[0.0, 0.0, 0.0, 0.3, 1.0]));
+        for number in 0..machines {
+            sim.add_machine(&format!("m{number}"));
+            let machine = &mut sim.machines[number];
+            machine.storage =
+                if sim.dice.chance(0.7) { storage } else { draw_storage(&mut sim.dice) };
+            machine.has_network = !sim.dice.chance(offline_odds);
+        }
+        let (setup, weather) = (sim.setup, sim.weather);
+        sim.note(None, format_args!("{machines} machines, {setup:?}, {weather:?}"));
+        let busy: Vec<MachineId> = (0..machines.min(16)).collect();
+        let keep_odds = sim.dice.pick(&[0.0, 0.15, 0.3, 0.6]);
+        let mut chaos = Chaos {
+            workload: Workload::new(&mut sim.dice, &busy, BEAT),
+            nodes: (0..machines).map(|machine| Chaos::start(sim, machine)).collect(),
+            is_healed: false,
+            mix: FAULTS.into_iter().filter(|_| sim.dice.chance(keep_odds)).collect(),
+            fault_gap: sim.dice.pick(&[BEAT, BEAT * 4, BEAT * 12]),
+            faults: 0,
+        };
+        let span = sim.dice.pick(&[BEAT * 3, BEAT * 15, setup.timings.death() * 2]);
+        let (first, end) = (sim.dice.span(BEAT / 2000, span), sim.now + span);
+        sim.alarm(first, FAULT_ALARM);
+        chaos.run_until(sim, end, |_, _| false);
+        chaos.heal_and_demand_progress(sim);
+        chaos.faults
+    }
+
+    /// Now and then in the last slot, which may lie in a later band of every row.
+    pub fn start(sim: &mut Sim, machine: MachineId) -> NodeId {
+        let last = sim.setup.geometry.slots - 1;
+        let is_unused = sim.heartbeat(last).generation == 0;
+        let only_slot = (machine == 0 && is_unused && sim.dice.chance(0.5)).then_some(last);
+        sim.start_with(machine, |config| config.only_slot = only_slot)
+    }
+
+    pub fn member(nodes: &[NodeId], sim: &Sim, machine: MachineId) -> Option<NodeId> {
+        Some(nodes[machine]).filter(|&node| sim.nodes[node].life == Life::Member)
+    }
+
+    /// Says whether `is_done` came true in time.
+    pub fn run_until(
+        &mut self,
+        sim: &mut Sim,
+        limit: Instant,
+        is_done: impl Fn(&Chaos, &Sim) -> bool,
+    ) -> bool {
+        loop {
+            while let Some(notice) = sim.notices.pop_front() {
+                self.react(sim, notice);
+            }
+            if is_done(self, sim) {
+                return true;
+            }
+            while sim.notices.is_empty() {
+                if !sim.step(limit) {
+                    return is_done(self, sim);
+                }
+            }
+        }
+    }
+
+    fn react(&mut self, sim: &mut Sim, notice: Notice) {
+        match notice {
+            Notice::Client(client) => self.workload.answered(sim, client),
+            Notice::Node(node) => match (sim.nodes[node].machine, sim.nodes[node].life) {
+                (machine, Life::Member) => self.workload.joined(sim, machine),
+                (machine, _) => {
+                    let longest = if self.is_healed { BEAT } else { sim.setup.timings.death() * 2 };
+                    let downtime = sim.dice.span(BEAT / 1000, longest);
+                    sim.alarm(downtime, machine);
+                }
+            },
+            Notice::Alarm(FAULT_ALARM) if self.is_healed || self.mix.is_empty() => {}
+            Notice::Alarm(FAULT_ALARM) => {
+                let fault = sim.dice.pick(&self.mix);
+                self.inject(sim, fault);
+                let gap = sim.dice.span(self.fault_gap / 64, self.fault_gap);
+                sim.alarm(gap, FAULT_ALARM);
+            }
+            Notice::Alarm(machine) if machine < FAULT_ALARM => self.restart(sim, machine),
+            Notice::Alarm(tag) => {
+                self.workload
+                    .alarm(sim, tag, |sim, machine| Chaos::member(&self.nodes, sim, machine));
+            }
+        }
+    }
+
+    pub fn restart(&mut self, sim: &mut Sim, machine: MachineId) {
+        if !matches!(sim.nodes[self.nodes[machine]].life, Life::Joining | Life::Member) {
+            // Otherwise a stranger replaces it, and its writes may land at any time.
+            if self.is_healed || sim.dice.chance(0.6) {
+                sim.reboot(machine);
+            }
+            self.nodes[machine] = Chaos::start(sim, machine);
+        }
+    }
+
+    fn inject(&mut self, sim: &mut Sim, fault: Fault) {
+        self.faults += 1;
+        let timings = sim.setup.timings;
+        let (machine, other) = (sim.dice.below(self.nodes.len()), sim.dice.below(self.nodes.len()));
+        let node = self.nodes[machine];
+        // Mistakes hide at the ends of waits, so aim many faults there.
+        let edge = sim.dice.pick(&[
+            timings.lease,
+            timings.lease + timings.grace,
+            timings.ride_through,
+            timings.death(),
+        ]);
+        let span = match sim.dice.chance(0.5) {
+            true => edge - BEAT * 2 + sim.dice.up_to(BEAT * 5),
+            false => sim.dice.span(BEAT / 10, timings.death() * 2),
+        };
+        let until = sim.now + span;
+        match fault {
+            Kill => sim.kill(node),
+            Vanish => sim.vanish(node),
+            Leave => {
+                sim.leave(node);
+                sim.notices.push_back(Notice::Node(node));
+            }
+            Pause => sim.pause(node, span),
+            StallStorage => sim.stall_storage(machine, span),
+            StallWrites | StallAnswers => {
+                sim.note(None, format_args!("FAULT: {fault:?} of machine {machine} for {span:?}"));
+                let storage = &mut sim.machines[machine].storage;
+                match fault {
+                    StallWrites => storage.writes_held_until = until,
+                    _ => storage.answers_held_until = until,
+                }
+            }
+            StallEveryone => (0..self.nodes.len()).for_each(|it| sim.stall_storage(it, span)),
+            FailStorage => sim.fail_storage(machine, span),
+            CutOneWay => sim.cut_one_way(machine, other, span),
+            Isolate => sim.isolate(machine, span),
+            LoseEverything => {
+                sim.isolate(machine, span);
+                sim.stall_storage(machine, span);
+            }
+            JumpWallClock => {
+                let jump = sim.dice.pick(&[-86_400_000, 86_400_000]);
+                sim.jump_wall_clock(machine, jump);
+            }
+            DamageCell | Forget => self.inject_in_slot(sim, fault),
+        }
+    }
+
+    fn inject_in_slot(&mut self, sim: &mut Sim, fault: Fault) {
+        let geometry = sim.setup.geometry;
+        let slot = sim.dice.below(geometry.slots.into()) as Slot;
+        let row = sim.layout().row(sim.dice.below(geometry.rows as usize) as u32);
+        let sector = row.sector(slot, sim.dice.below(geometry.cell_sectors));
+        match fault {
+            DamageCell => sim.damage(sector),
+            _ if sim.may_forget(slot) => drop(sim.forget(slot)),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! The simulated world: true time, the queue of things about to happen, and the machines.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
+use std::time::Duration;
+
+use hylock_core::format::{Arrangement, Geometry, Layout, Primitive, Superblock};
+use hylock_core::{HostId, Instant, Message, TOKEN_WINDOW, Timings, Uuid};
+
+use crate::checker::{Checker, Violation};
+use crate::clients::{Call, Client, ClientId};
+use crate::dice::Dice;
+use crate::disk::{Disk, Storage};
+use crate::network::Weather;
+use crate::node::{Node, NodeId};
+
+/// The lockspace and the physics of a run.
+#[derive(Clone, Copy, Debug)]
+pub struct Setup {
+    pub geometry: Geometry,
+    pub timings: Timings,
+    pub token_window: u64,
+    /// How far, in parts per million, a machine's clock may run fast or slow.
+    pub drift: u32,
+}
+
+impl Default for Setup {
+    /// The default timings on a small table.
+    fn default() -> Setup {
+        let arrangement = Arrangement::Table;
+        Setup {
+            geometry: Geometry {
+                arrangement,
+                sector_size: 512,
+                slots: 8,
+                rows: 4,
+                cell_sectors: 8,
+            },
+            timings: Timings::default(),
+            token_window: TOKEN_WINDOW,
+            drift: 4900,
+        }
+    }
+}
+
+pub type MachineId = usize;
+
+/// What outlives a node: the clock, the state folder, and the paths to the disk and the network.
+#[derive(Clone, Debug)]
+pub struct Machine {
+    pub name: String,
+    pub storage: Storage,
+    pub has_network: bool,
+    /// Milliseconds by which its time of day is wrong.
+    pub wall_error: i64,
+    pub(crate) isolated_until: Instant,
+    /// Its messages to each of these machines are lost until then.
+    pub(crate) cut_until: BTreeMap<MachineId, Instant>,
+    pub(crate) former_owners: Vec<Uuid>,
+    /// Its clock's nanoseconds to a million true ones.
+    rate: u64,
+    boot: u64,
+}
+
+impl Machine {
+    pub(crate) fn clock(&self, now: Instant) -> Instant {
+        Instant(self.boot + (u128::from(now.0) * u128::from(self.rate) / 1_000_000) as u64)
+    }
+
+    /// The first true time at which its clock shows `reading`.
+    pub(crate) fn when(&self, reading: Instant) -> Instant {
+        let since_boot = u128::from(reading.0.saturating_sub(self.boot));
+        Instant((since_boot * 1_000_000).div_ceil(self.rate.into()).try_into().unwrap_or(u64::MAX))
+    }
+}
+
+pub(crate) enum Event {
+    /// The device does the next part of this I/O.
+    Device(u64),
+    /// The node, if it runs, or else when it next does.
+    Node(NodeId, Input),
+    GuardWakes(NodeId),
+    HoldersEnd(NodeId),
+    Alarm(usize),
+}
+
+pub(crate) enum Input {
+    Timer,
+    IoEnded(u64),
+    Message { from: HostId, message: Message, tries: u8 },
+    LinkClosed(HostId),
+    Call(ClientId, Call),
+    Leave,
+}
+
+/// Something that the teller of a story may want to act on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Notice {
+    Client(ClientId),
+    Node(NodeId),
+    Alarm(usize),
+}
+
+/// A lockspace, its machines and a checker. Every method panics on a [`Violation`].
+pub struct Sim {
+    pub setup: Setup,
+    pub weather: Weather,
+    pub machines: Vec<Machine>,
+    pub nodes: Vec<Node>,
+    pub clients: Vec<Client>,
+    pub(crate) now: Instant,
+    pub(crate) superblock: Superblock,
+    pub(crate) dice: Dice,
+    pub(crate) disk: Disk,
+    pub(crate) checker: Checker,
+    pub(crate) notices: VecDeque<Notice>,
+    pub(crate) by_host: BTreeMap<HostId, NodeId>,
+    pub(crate) steps: u64,
+    events: BTreeMap<(Instant, u64), Event>,
+    scheduled: u64,
+    trace: Option<VecDeque<String>>,
+    trace_limit: usize,
+}
+
+impl Sim {
+    pub fn new(setup: Setup, seed: u64) -> Sim {
+        let mut dice = Dice::new(seed);
+        let superblock = Superblock {
+            uuid: Uuid(dice.bits().to_le_bytes()),
+            start: 0,
+            geometry: setup.geometry,
+            timings: setup.timings,
+            primitive: Primitive::Stake,
+        };
+        Sim {
+            setup,
+            weather: Weather::default(),
+            machines: Vec::new(),
+            nodes: Vec::new(),
+            clients: Vec::new(),
+            now: Instant::default(),
+            superblock,
+            dice,
+            disk: Disk::formatted(&superblock),
+            checker: Checker::default(),
+            notices: VecDeque::new(),
+            by_host: BTreeMap::new(),
+            steps: 0,
+            events: BTreeMap::new(),
+            scheduled: 0,
+            trace: None,
+            trace_limit: 0,
+        }
+    }
+
+    /// True time.
+    pub fn now(&self) -> Instant {
+        self.now
+    }
+
+    pub fn layout(&self) -> Layout {
+        self.superblock.layout()
+    }
+
+    pub fn add_machine(&mut self, name: &str) -> MachineId {
+        let drift = u64::from(self.setup.drift);
+        self.machines.push(Machine {
+            name: name.into(),
+            storage: Storage::default(),
+            has_network: true,
+            wall_error: 0,
+            isolated_until: Instant::default(),
+            cut_until: BTreeMap::new(),
+            former_owners: Vec::new(),
+            rate: self.dice.pick(&[1_000_000 - drift, 1_000_000, 1_000_000 + drift]),
+            boot: self.dice.up_to(Duration::from_secs(1_000_000)).as_nanos() as u64,
+        });
+        self.machines.len() - 1
+    }
+
+    /// Remembers the last `lines` things that happen.
+    pub fn keep_trace(&mut self, lines: usize) {
+        (self.trace, self.trace_limit) = (Some(VecDeque::new()), lines);
+    }
+
+    pub fn trace(&self) -> Vec<String> {
+        self.trace.iter().flatten().cloned().collect()
+    }
+
+    pub(crate) fn note(&mut self, who: Option<NodeId>, what: fmt::Arguments<'_>) {
+        let Some(trace) = &mut self.trace else { return };
+        let who = who.map_or(String::new(), |id| {
+            let node = &self.nodes[id];
+            let host = node.tenure.map_or("-".into(), |tenure| tenure.host.to_string());
+            format!("{}/{host}", self.machines[node.machine].name)
+        });
+        trace.push_back(format!("{:>11} {who:<10} {what}", self.now.to_string()));
+        if trace.len() > self.trace_limit {
+            trace.pop_front();
+        }
+    }
+
+    pub(crate) fn require(&mut self, check: Result<(), Violation>) {
+        if let Err(violation) = check {
+            self.note(None, format_args!("VIOLATION: {violation}"));
+            panic!("{violation}");
+        }
+    }
+
+    pub(crate) fn schedule(&mut self, at: Instant, event: Event) {
+        self.scheduled += 1;
+        self.events.insert((at.max(self.now), self.scheduled), event);
+    }
+
+    pub(crate) fn alarm(&mut self, after: Duration, tag: usize) {
+        self.schedule(self.now + after, Event::Alarm(tag));
+    }
+
+    /// Does the next thing, unless that is after `limit`: then time moves on to there.
+    pub(crate) fn step(&mut self, limit: Instant) -> bool {
+        let Some(next) = self.events.first_entry().filter(|next| next.key().0 <= limit) else {
+            self.now = self.now.max(limit);
+            return false;
+        };
+        let ((at, _), event) = next.remove_entry();
+        self.now = at;
+        self.steps += 1;
+        match event {
+            Event::Device(io) => self.device_works(io),
+            Event::Node(node, input) => self.input(node, input),
+            Event::GuardWakes(node) => self.guard_wakes(node),
+            Event::HoldersEnd(node) => self.end_holders(node),
+            Event::Alarm(tag) => self.notices.push_back(Notice::Alarm(tag)),
+        }
+        true
+    }
+}

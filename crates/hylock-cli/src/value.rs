@@ -16,8 +16,8 @@ use crate::{duration, exit, interrupt, output};
 
 /// Get or set the value that a lock carries, of up to 64 bytes
 ///
-/// Both take the lock for a moment, so they wait while a conflicting holder has it. `status --json`
-/// shows values without waiting.
+/// Both take the lock for a moment, so they wait while a conflicting holder has it. `status` shows
+/// values without waiting.
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(subcommand)]

@@ -129,6 +129,7 @@ fn a_dead_writer_holds_until_it_is_broken_and_then_leaves_the_lock_abandoned() {
     let (value, token) = (LockValue::truncating("tidy"), CEILING + 5);
     planter.entries(1, "db", token, &[Entry::Value(StoredValue { value, token, clean: token })]);
     assert_eq!(summary(), json!(["free", false, "tidy"]));
+    assert_has(&lines(&rig, &["status", SPACE]), &["db free tidy"]);
 }
 
 #[test]
@@ -209,6 +210,16 @@ fn status_reads_no_band_that_is_unused_and_one_row_for_one_lock() {
     planter.damage(planter.cell(0, &other));
     assert_eq!(rig.run(["status", SPACE, "db", "--json"]).json()["damage"], json!([]));
     assert_eq!(rig.status()["damage"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn status_follows_the_marks_to_a_real_host_in_a_later_band() {
+    let rig = Rig::formatted("--hosts 64 --locks 9");
+    let planter = Planter::open(rig.path(SPACE));
+    (0..16).for_each(|slot| planter.broken_host(slot, "crashed"));
+    rig.run(["value", "set", SPACE, "db", "far"]).succeeds();
+    assert_eq!(each(&rig.status()["locks"], "value"), json!(["far"]));
+    assert_has(&lines(&rig, &["dump", SPACE]), &["mark 1: later bands have been used"]);
 }
 
 #[test]

@@ -23,10 +23,10 @@ pub fn write(out: &mut impl Write, path: &Path, status: &Status) -> io::Result<(
     let hosts: Vec<_> = status.hosts.iter().filter(|host| !host.is_slot_free()).collect();
     let header = ["SLOT", "HOST", "STATE", "HEARTBEAT", "PID", "ADDRESS"];
     table(out, header, hosts.iter().copied().map(host_line).collect(), "No hosts.")?;
-    let header = ["LOCK", "STATE", "MODE", "HOST", "FOR", "PID", "COMMAND"];
+    let header = ["LOCK", "STATE", "MODE", "HOST", "FOR", "PID", "COMMAND", "VALUE"];
     table(out, header, status.locks.iter().flat_map(lock_lines).collect(), "No locks.")?;
 
-    let notes = notes(&path, &hosts, status);
+    let notes = notes(&shell_word(&path), &hosts, status);
     if !notes.is_empty() {
         writeln!(out, "\n{}", notes.join("\n"))?;
     }
@@ -51,7 +51,7 @@ fn host_line(host: &HostStatus) -> [String; 6] {
 }
 
 /// Each line has the lock's name, so that `grep` finds them all.
-fn lock_lines(lock: &LockStatus) -> Vec<[String; 7]> {
+fn lock_lines(lock: &LockStatus) -> Vec<[String; 8]> {
     let name = escaped(&lock.name);
     let roles = [("locked", &lock.holders), ("managed", &lock.owners), ("waiting", &lock.waiters)];
     let mut lines: Vec<_> = roles
@@ -60,17 +60,19 @@ fn lock_lines(lock: &LockStatus) -> Vec<[String; 7]> {
         .map(|(role, claimant)| claimant_line(&name, role, claimant))
         .collect();
     if lines.is_empty() {
-        lines.push([name.as_str(), "free", "", "", "", "", ""].map(String::from));
+        lines.push([name.as_str(), "free", "", "", "", "", "", ""].map(String::from));
     }
+    let [_, state, .., value] = &mut lines[0];
+    *value = escaped(&lock.value);
     for (applies, note) in [(lock.is_abandoned, ", abandoned"), (lock.is_damaged, ", damaged")] {
         if applies {
-            lines[0][1] += note;
+            *state += note;
         }
     }
     lines
 }
 
-fn claimant_line(lock: &str, role: &str, claimant: &Claimant) -> [String; 7] {
+fn claimant_line(lock: &str, role: &str, claimant: &Claimant) -> [String; 8] {
     let age = |since: SystemTime| duration::rough(since.elapsed().unwrap_or_default());
     let host = match claimant.host_state {
         HostState::Live => escaped(&claimant.host),
@@ -84,6 +86,7 @@ fn claimant_line(lock: &str, role: &str, claimant: &Claimant) -> [String; 7] {
         claimant.since.map(age).unwrap_or_default(),
         claimant.pid.map(|pid| pid.to_string()).unwrap_or_default(),
         escaped(&claimant.label),
+        String::new(),
     ]
 }
 
@@ -119,6 +122,16 @@ fn notes(path: &str, hosts: &[&HostStatus], status: &Status) -> Vec<String> {
     notes
 }
 
+/// `text` as one argument of a command that the reader may paste.
+fn shell_word(text: &str) -> String {
+    if text.chars().all(|it| it.is_alphanumeric() || "/._-:+@".contains(it)) {
+        text.into()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}
+
+/// Leaves out the columns that are empty.
 fn table<const N: usize>(
     out: &mut impl Write,
     header: [&str; N],
@@ -128,15 +141,19 @@ fn table<const N: usize>(
     if lines.is_empty() {
         return writeln!(out, "\n{when_empty}");
     }
+    let is_used: [bool; N] = std::array::from_fn(|at| lines.iter().any(|it| !it[at].is_empty()));
+    let last = is_used.iter().rposition(|&is_used| is_used);
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header).add_rows(lines);
     if let Some(width) = terminal_width() {
         table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width);
     }
     for (column, title) in table.column_iter_mut().zip(header) {
-        column.set_padding((0, if title == header[N - 1] { 0 } else { 2 }));
-        // Only users' text wraps on a narrow terminal.
-        if !matches!(title, "LOCK" | "HOST" | "COMMAND") {
+        column.set_padding((0, if Some(column.index) == last { 0 } else { 2 }));
+        if !is_used[column.index] {
+            column.set_constraint(ColumnConstraint::Hidden);
+        } else if !matches!(title, "LOCK" | "HOST" | "COMMAND" | "VALUE") {
+            // Only users' text wraps on a narrow terminal.
             column.set_constraint(ColumnConstraint::ContentWidth);
         }
     }

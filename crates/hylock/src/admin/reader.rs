@@ -51,13 +51,15 @@ impl<'a> Reader<'a> {
         mut decode: impl FnMut(&[u8]) -> (T, Vec<D>),
     ) -> Result<(T, Vec<D>)> {
         let (mut found, mut lasting) = decode(&self.read(io)?);
+        let mut is_sound = lasting.is_empty();
         for _ in 1..READS_MAX {
-            if lasting.is_empty() {
+            if is_sound {
                 break;
             }
             std::thread::sleep(PAUSE);
             let mut damage;
             (found, damage) = decode(&self.read(io)?);
+            is_sound = damage.is_empty();
             damage.sort();
             lasting.retain(|it| damage.binary_search(it).is_ok());
         }
@@ -76,5 +78,26 @@ pub(super) fn require_table(disk: &Disk, superblock: Superblock) -> Result<Super
         Arrangement::Fixed => {
             Err(Error::Unsupported { path: disk.path().into(), feature: "fixed slots" })
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_damage_that_every_read_shows_is_reported() {
+        let file = tempfile::tempfile().unwrap();
+        let disk = Disk::from(std::os::fd::OwnedFd::from(file));
+        let settle = |reads: &[&[u8]]| {
+            let mut reads = (1..).zip(reads);
+            let decode = |_: &[u8]| reads.next().map(|(count, it)| (count, it.to_vec())).unwrap();
+            let io = Io::Read { offset: 0, length: 4096 };
+            Reader::new(&disk).unwrap().read_settled(&io, decode).unwrap()
+        };
+        assert_eq!(settle(&[&[]]), (1, vec![]));
+        assert_eq!(settle(&[&[7], &[7], &[]]), (3, vec![]));
+        assert_eq!(settle(&[&[7], &[3], &[]]), (3, vec![]));
+        assert_eq!(settle(&[&[7, 3], &[3, 7], &[7], &[9, 7]]), (4, vec![7]));
     }
 }

@@ -101,11 +101,13 @@ impl Wake for Unparker {
 }
 
 /// Runs `future` on this thread.
+#[inline]
 pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
     block_for(Duration::MAX, future).expect("no end to the wait")
 }
 
 /// Runs `future` on this thread, or drops it once `timeout` has passed.
+#[inline]
 pub(crate) fn block_for<T>(timeout: Duration, future: impl Future<Output = T>) -> Option<T> {
     let mut future = pin!(future);
     // Most calls are answered at once, and need neither a waker nor the time.

@@ -15,8 +15,8 @@ use crate::{Conversion, Error, Result, Space};
 
 /// A lock, held until this is dropped.
 ///
-/// It can move between threads and keeps its lockspace open. Dropping it does not wait, unless it
-/// is the last thing that does. If the thread is panicking, the lock is
+/// It can move between threads and keeps its lockspace open. Dropping it does not wait, except for
+/// the host to leave if nothing else keeps the lockspace open. If the thread is panicking, the lock is
 /// [abandoned](Lock::abandon).
 ///
 /// # Loss
@@ -216,10 +216,16 @@ impl Lock {
     }
 
     /// Waits without blocking until the lock is lost, and says why.
-    pub async fn lost(&self) -> Error {
-        match self.check() {
-            Ok(()) => self.node.lost.wait().await.clone(),
-            Err(loss) => loss,
+    ///
+    /// The future does not borrow the lock, so it can be selected against work that does. Drop it
+    /// with the lock: it watches the host's lease, which outlasts a release.
+    pub fn lost(&self) -> impl Future<Output = Error> + Send + use<> {
+        let node = self.node.clone();
+        async move {
+            match node.check() {
+                Ok(()) => node.lost.wait().await.clone(),
+                Err(loss) => loss,
+            }
         }
     }
 

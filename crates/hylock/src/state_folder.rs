@@ -141,17 +141,21 @@ fn default_root() -> Option<PathBuf> {
     if rustix::process::geteuid().is_root() {
         return Some("/var/lib/hylock".into());
     }
-    let chosen = variable("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let state = chosen.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?;
-    // Machines may share a home, where a flock says nothing sure of another machine.
-    let identity = [
-        rustix::system::uname().nodename().to_bytes(),
-        &fs::read("/etc/machine-id").unwrap_or_default(),
-    ]
-    .join(&0);
-    let digest = ring::digest::digest(&ring::digest::SHA256, &identity);
+    let uname = rustix::system::uname();
+    let machine_id = fs::read("/etc/machine-id").unwrap_or_default();
+    let identity = [uname.nodename().to_bytes(), &machine_id].join(&0);
+    // Under cron there may be no HOME, and `home_dir` then asks the user database.
+    users_root(variable("XDG_STATE_HOME").map(PathBuf::from), std::env::home_dir(), &identity)
+}
+
+/// Machines may share a home, where a flock says nothing sure of another machine. So each has a
+/// folder of its own there.
+fn users_root(xdg: Option<PathBuf>, home: Option<PathBuf>, identity: &[u8]) -> Option<PathBuf> {
+    let candidates = [xdg, home.map(|home| home.join(".local/state"))];
+    let state = candidates.into_iter().flatten().find(|path| path.is_absolute())?;
+    let digest = ring::digest::digest(&ring::digest::SHA256, identity);
     let machine = u64::from_be_bytes(*digest.as_ref().first_chunk()?);
-    Some(state.join(format!("hylock/machine-{machine:016x}"))).filter(|path| path.is_absolute())
+    Some(state.join(format!("hylock/machine-{machine:016x}")))
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -185,6 +189,17 @@ mod tests {
 
     fn uuid(number: usize) -> Uuid {
         Uuid((number as u128).to_be_bytes())
+    }
+
+    #[test]
+    fn machines_that_share_a_home_do_not_share_a_state_folder() {
+        let root = |xdg: &str, home: &str, identity| {
+            users_root(Some(xdg.into()), Some(home.into()), identity)
+        };
+        assert!(root("/xdg", "/home", b"ada").unwrap().starts_with("/xdg/hylock"));
+        assert!(root("xdg", "/home", b"ada").unwrap().starts_with("/home/.local/state/hylock"));
+        assert_eq!(root("", "", b"ada"), None);
+        assert_ne!(root("", "/home", b"ada"), root("", "/home", b"bob"));
     }
 
     #[test]

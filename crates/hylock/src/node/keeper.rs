@@ -54,8 +54,8 @@ impl Node {
                 (std::mem::take(&mut state.notes), state.outcome.is_some())
             };
             for note in notes {
-                if let Note::Joined(_) = note {
-                    self.prune_records(setup);
+                if let Note::Joined(me) = note {
+                    self.prune_records(setup, me);
                     sync_due = clock::now() + SYNC_DELAY;
                 }
                 self.say(note);
@@ -79,11 +79,12 @@ impl Node {
         }
     }
 
-    fn prune_records(&self, setup: &Setup) {
+    fn prune_records(&self, setup: &Setup, me: HostId) {
         let Some(folder) = &setup.folder else { return };
         let mut unnamed = setup.former_owners.clone();
         if let Some(host) = &self.state().host {
-            let slots = 0..setup.superblock.geometry.slots;
+            // The roster may still show the host that this one replaced.
+            let slots = (0..setup.superblock.geometry.slots).filter(|&slot| slot != me.slot);
             for heartbeat in slots.filter_map(|slot| host.roster().heartbeat(slot)) {
                 unnamed.retain(|&owner| owner != heartbeat.owner);
             }

@@ -45,6 +45,9 @@ impl Node {
 
     /// Starts to join.
     pub(super) fn set_up(self: &Arc<Node>) -> Result<Setup> {
+        if self.state().is_leaving {
+            return Err(Error::Closed);
+        }
         let settings = &self.site.settings;
         let disk = Arc::new(Disk::open(&settings.path, Access::Write)?);
         let superblock = self.usable(disk.superblock()?)?;

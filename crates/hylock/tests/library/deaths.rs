@@ -1,11 +1,13 @@
 //! Hosts that are killed, paused or forked. Each test runs itself again as the other process.
 
 use std::os::unix::process::ExitStatusExt;
-use std::thread;
+use std::{fs, thread};
 
 use hylock::Mode::{Exclusive, Shared};
 use hylock::{Error, FormatOptions, Lapse};
-use rustix::process::{WaitOptions, waitpid};
+use rustix::process::{
+    Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, waitpid,
+};
 
 use crate::rig::*;
 
@@ -157,4 +159,31 @@ fn a_forked_child_neither_holds_nor_releases_its_parents_locks() {
         lock.release().unwrap();
     }
     assert_eq!(bob.try_lock("a", Exclusive).unwrap().value(), b"");
+}
+
+#[test]
+fn a_host_whose_guard_is_killed_loses_its_locks_and_gets_a_new_guard() {
+    if let Some(rig) = Rig::of_parent() {
+        // The guard then becomes this process's only child.
+        set_child_subreaper(Some(getpid())).unwrap();
+        let space = rig.host("ada");
+        let lock = space.lock("job", Exclusive).unwrap();
+        let [guard] = children()[..] else { panic!("not one child") };
+        kill_process(guard, Signal::KILL).unwrap();
+        assert!(matches!(lock.wait_lost_timeout(PATIENCE), Some(Error::Lost(Lapse::GuardLost))));
+        drop(lock);
+        assert!(space.lock_timeout("job", Exclusive, PATIENCE).unwrap().was_abandoned());
+        return assert!(matches!(children()[..], [successor] if successor != guard));
+    }
+    Rig::new().child().succeeds();
+}
+
+fn children() -> Vec<Pid> {
+    let parent_line = format!("PPid:\t{}\n", std::process::id());
+    let processes = fs::read_dir("/proc").unwrap().flatten().filter(|process| {
+        fs::read_to_string(process.path().join("status")).is_ok_and(|it| it.contains(&parent_line))
+    });
+    processes
+        .filter_map(|process| Pid::from_raw(process.file_name().to_str()?.parse().ok()?))
+        .collect()
 }

@@ -90,13 +90,12 @@ fn the_heartbeat_says_who_the_host_is() {
 
 #[test]
 fn a_machine_returns_to_its_slot_and_its_state_folder_stays_small() {
-    let rig = Rig::new();
-    let slots = [(); 12].map(|()| {
-        rig.options("ada").without_guard().open(&rig.path).unwrap().host_id().unwrap().slot
-    });
-    // Another test's fork can keep a record locked for a moment, and so force another slot.
-    assert!(slots.windows(2).filter(|pair| pair[0] == pair[1]).count() >= 8, "{slots:?}");
-    assert!(files_in(&rig.state_dir("ada")).len() <= 5);
+    // In a process of its own, where no other test's fork can keep a record locked.
+    let Some(rig) = Rig::of_parent() else { return Rig::new().child().succeeds() };
+    let options = rig.options("ada").without_guard();
+    let slots = [(); 12].map(|()| options.open(&rig.path).unwrap().host_id().unwrap().slot);
+    assert_eq!(slots, [slots[0]; 12]);
+    assert_eq!(files_in(&rig.state_dir("ada")).len(), 1);
 }
 
 #[test]

@@ -39,7 +39,8 @@ pub fn still() -> Timings {
 
 /// A lease short enough to wait out.
 pub fn mortal() -> Timings {
-    Timings { lease: Duration::from_secs(2), ride_through: Duration::from_secs(3), ..brisk() }
+    let [lease, grace, ride_through] = [2, 2, 3].map(Duration::from_secs);
+    Timings { lease, grace, ride_through, ..brisk() }
 }
 
 pub fn small(timings: Timings) -> FormatOptions {

@@ -101,14 +101,16 @@ impl Guard {
     /// Sees the run through, and gives the code to exit with.
     pub fn run(mut self) -> u8 {
         let Trouble(cause, since) = self.watch();
-        let is_tree_gone = self.outcome.is_some() || self.end_tree(since);
+        let is_foreseen = self.outcome.is_some();
+        let is_tree_gone = is_foreseen || self.end_tree(since);
         self.stand_down();
         self.dismiss_probe();
         self.end_node(is_tree_gone);
         let code = match self.outcome.take() {
             Some(Outcome::Exited(code)) => code,
             Some(Outcome::Signalled(number)) => self.relay.end_by(number),
-            Some(Outcome::Lost(cause)) => tell::lost(&cause),
+            Some(Outcome::Lost(nodes)) if nodes != LEASE_OVER || is_foreseen => tell::lost(&nodes),
+            Some(Outcome::Lost(_)) => tell::lost(cause),
             None if self.has_held => tell::lost(cause),
             None => {
                 exit::say(format_args!("the command did not run: {cause}\nhelp: run it again"));
@@ -280,6 +282,7 @@ impl Guard {
         let schedule = Schedule::after(since, grace);
         // A guard that has just woken still gets a moment in which to do better than the wires.
         self.fuse.set(Some(clock::timespec(schedule.guard_fuse.max(clock::now() + grace / 8))));
+        self.parts.post.fire();
         self.dismiss_probe();
         if clock::now() < schedule.kill && self.parts.post.claim_warning() {
             self.parts.tree.warn();

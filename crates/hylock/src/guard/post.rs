@@ -120,6 +120,11 @@ impl Post {
         Verdict::Wait { deadline, until: deadline.min(now + timings.beat) }
     }
 
+    /// Fires ahead of the deadline, so that the node does not take a holder's end for its own doing.
+    pub fn fire(&self) {
+        self.board.fire();
+    }
+
     /// Tells the node that its guard is about to stop on purpose, until its next look.
     pub fn excuse(&self) {
         self.board.set_guard_due(Instant::NEVER);

@@ -1,7 +1,7 @@
 //! `hylock run`: a guard and a node that watch each other, and the command between them.
 //!
 //! ```text
-//! hylock            the guard: what the user started, and a subreaper        guard.rs, relay.rs
+//! hylock            the guard: what the user started, and a subreaper        guard/, relay.rs
 //! |- signal-probe   tells signals to the guard from signals to its group     probe.rs
 //! `- hylock-node    the lockspace's member; own group, also a subreaper      node.rs, attempt.rs
 //!    `- COMMAND     forked at the start, and held at a gate until granted    gate.rs
@@ -130,8 +130,8 @@ pub fn main(arguments: Arguments, host: &HostOptions) -> anyhow::Result<ExitCode
         let usual = FormatOptions::default();
         admin::create_if_missing_with_progress(&arguments.space, &usual, |it| display.show(it))?;
     }
-    let disk = Disk::open(&arguments.space, Access::Write)?;
-    let superblock = disk.superblock()?;
+    // Not kept open: closing it can wait for the storage, which would delay the guard's death.
+    let superblock = Disk::open(&arguments.space, Access::Write)?.superblock()?;
     let plan = arguments.into_plan(host, superblock.timings);
     let guard = Post::with_leash(&superblock).and_then(|(post, leash)| {
         let signals = Inherited::set_aside();
@@ -149,8 +149,9 @@ pub fn main(arguments: Arguments, host: &HostOptions) -> anyhow::Result<ExitCode
             drop(line.take());
             node::main(&plan, job, signals, leash, far_end).unwrap_or_else(cannot_start)
         })?;
-        let (line, timings) = (line.expect("only the child takes it"), plan.timings);
-        Guard::new(Parts { post, line, disk, timings, job, tree, has_strangers, node })
+        let line = line.expect("only the child takes it");
+        let Plan { space, timings, .. } = plan;
+        Guard::new(Parts { post, line, space, timings, job, tree, has_strangers, node })
     });
     Ok(ExitCode::from(guard.map_or_else(cannot_start, Guard::run)))
 }

@@ -4,6 +4,7 @@
 //! orphaned between two looks is found only if the root is a subreaper.
 
 use std::collections::{HashMap, HashSet};
+use std::io::Read;
 use std::os::unix::fs::DirEntryExt;
 use std::time::Duration;
 use std::{fs, io};
@@ -30,7 +31,10 @@ pub struct Member {
 impl Member {
     /// The process with this id, if there is one.
     pub fn read(pid: Pid) -> Option<Member> {
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // One read gives the fields that matter, where `fs::read` would make six.
+        let mut stat = [0; 1024];
+        let length = fs::File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut stat).ok()?;
+        let stat = &stat[..length];
         // The name may hold any bytes, brackets included.
         let name_end = stat.iter().rposition(|&byte| byte == b')')?;
         let fields: Vec<_> = str::from_utf8(&stat[name_end + 1..]).ok()?.split(' ').collect();

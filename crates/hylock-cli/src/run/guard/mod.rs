@@ -2,20 +2,20 @@
 //!
 //! It has one thread, and leaves the storage alone once the node exists, so nothing can hang it.
 
+mod ending;
+
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use hylock::Timings;
 use hylock::clock;
-use hylock::disk::Disk;
 use hylock::guard::{Alarm, Instant, Post, Schedule, Tree, Verdict};
 use hylock_sys::Fuse;
 use hylock_sys::signal::{self, SignalFd};
 use rustix::io::Errno;
-use rustix::process::{
-    Pid, PidfdFlags, Signal, WaitOptions, kill_process, pidfd_open, pidfd_send_signal, wait,
-};
+use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, kill_process, pidfd_open, wait};
 
 use super::job::Job;
 use super::line::{HungUp, Line, Order, Outcome, Report};
@@ -34,7 +34,7 @@ const LOOK_LONGEST: Duration = Duration::from_millis(250);
 pub struct Parts {
     pub post: Post,
     pub line: Line<Order, Report>,
-    pub disk: Disk,
+    pub space: PathBuf,
     pub timings: Timings,
     pub job: Job,
     pub tree: Tree,
@@ -78,7 +78,7 @@ impl Guard {
         parts.tree.exempt(parts.node);
         parts.tree.exempt(probe.pid);
         let stderr = io::stderr();
-        let own = [parts.line.as_fd(), parts.disk.as_fd(), node_pidfd.as_fd(), probe.as_fd()];
+        let own = [parts.line.as_fd(), node_pidfd.as_fd(), probe.as_fd()];
         let kept: Vec<_> = parts.post.descriptors().chain(own).chain([stderr.as_fd()]).collect();
         hylock_sys::close_all_except(&kept)?;
         Ok(Guard {
@@ -273,93 +273,6 @@ impl Guard {
             } else if is_probe {
                 let _ = kill_process(pid, Signal::CONT);
             }
-        }
-    }
-
-    /// Ends the command's tree, and the node. Returns whether it is certain that the tree is gone.
-    fn end_tree(&mut self, since: Instant) -> bool {
-        let grace = self.parts.timings.grace;
-        let schedule = Schedule::after(since, grace);
-        // A guard that has just woken still gets a moment in which to do better than the wires.
-        self.fuse.set(Some(clock::timespec(schedule.guard_fuse.max(clock::now() + grace / 8))));
-        self.parts.post.fire();
-        self.dismiss_probe();
-        if clock::now() < schedule.kill && self.parts.post.claim_warning() {
-            self.parts.tree.warn();
-        }
-        while !self.parts.tree.is_gone() {
-            self.press(schedule.kill);
-        }
-        self.fuse.set(None);
-        // A node that still runs knows best why the lock was lost.
-        let until = clock::now() + grace / 8;
-        while self.alarm.wait([Some(self.parts.line.as_fd())], until) == [true] {
-            match self.parts.line.take() {
-                Ok(Some(Report::Finished(outcome))) => {
-                    self.accept(outcome);
-                    return true;
-                }
-                Ok(_) => {}
-                Err(HungUp) => break,
-            }
-        }
-        if !self.kill_node() {
-            return false;
-        }
-        // `/proc` can hide a process, but whatever is left is now a descendant of a child of ours.
-        while self.reap() && !(self.parts.has_strangers && self.parts.tree.is_gone()) {
-            self.press(schedule.kill);
-        }
-        true
-    }
-
-    fn press(&mut self, kill_at: Instant) {
-        let now = clock::now();
-        let next = self.parts.tree.press(now, kill_at);
-        if now >= kill_at {
-            // The wires could do no more than has been done.
-            self.fuse.set(None);
-        }
-        self.alarm.wait([], next);
-    }
-
-    /// Returns whether it has exited. One that waits for hung storage has not.
-    fn kill_node(&mut self) -> bool {
-        if !self.is_node_reaped {
-            let _ = pidfd_send_signal(&self.node_pidfd, Signal::KILL);
-            let until = clock::now() + self.parts.timings.grace;
-            self.alarm.wait([Some(self.node_pidfd.as_fd())], until);
-            self.reap();
-        }
-        self.is_node_reaped
-    }
-
-    /// Makes sure that the node goes, and that its slot is freed if it has not left.
-    fn end_node(&mut self, is_tree_gone: bool) {
-        if !is_tree_gone {
-            return;
-        }
-        let has_exited = self.kill_node();
-        let Parts { post, disk, timings, .. } = &mut self.parts;
-        post.receive();
-        if has_exited && !post.has_tenure() {
-            return;
-        }
-        // The storage may hang, so a child does this, and `run` need not outwait it.
-        let node = self.node_pidfd.as_fd();
-        let child = hylock_sys::fork(|| {
-            let _ = rustix::process::setsid();
-            let kept: Vec<_> = post.descriptors().chain([disk.as_fd(), node]).collect();
-            let Ok(alarm) = hylock_sys::close_all_except(&kept).and_then(|()| Alarm::new()) else {
-                return exit::OS;
-            };
-            while alarm.wait([Some(node)], Instant::NEVER) != [true] {}
-            post.free_slot(disk);
-            0
-        });
-        if has_exited && let Ok(Ok(child)) = child.map(|pid| pidfd_open(pid, PidfdFlags::empty())) {
-            self.alarm.wait([Some(child.as_fd())], clock::now() + timings.lease);
-            self.reap();
         }
     }
 }

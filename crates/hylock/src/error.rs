@@ -35,6 +35,13 @@ pub enum Error {
     )]
     Deadlock,
 
+    /// Converting down would end an abandonment that the holder was never told of.
+    #[error(
+        "a conversion that was given up went through, and found the lock abandoned\n\
+         help: drop the lock, or convert it to the mode that it has and repair what it protects"
+    )]
+    Unrepaired,
+
     /// The lease under which the lock was held is over. Others may soon hold the lock.
     #[error("the lock was lost: {0}\nhelp: stop using what it protects, then lock it again")]
     Lost(Lapse),

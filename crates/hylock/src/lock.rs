@@ -281,6 +281,13 @@ impl Lock {
             let answer = call.0.answer().await;
             call.0.absorb_unseen(earlier, answer);
         }
+        // A sole writer that steps down vouches for the lock, just as one that releases does.
+        if call.0.ends_abandoned
+            && call.0.grant.mode.is_sole_writer()
+            && matches!(change, Change::Mode { mode, .. } if !mode.is_sole_writer())
+        {
+            return Err(Error::Unrepaired);
+        }
         let handle = call.0.handle;
         let ask = |host: &mut Host, now: Instant| match change {
             Change::Mode { mode, is_try } => host.convert(now, handle, mode, is_try),

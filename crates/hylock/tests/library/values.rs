@@ -129,6 +129,7 @@ fn a_grant_that_nobody_saw_repairs_nothing() {
     drop(reader);
     converting.woken();
     drop(converting);
+    assert_fails!(bystander.convert(Null), Error::Unrepaired);
     drop(bystander);
     assert!(is_abandoned(&space));
 }

@@ -84,9 +84,8 @@ impl<'a> Request<'a> {
     /// Waits without blocking. Dropping the future gives up.
     #[inline]
     pub async fn wait_async(self) -> Result<Lock> {
-        // Boxing the rare paths keeps this future small, and it is copied on every call.
         match self.cancel {
-            Some(cancel) => Box::pin(cancel.around(self.acquire())).await,
+            Some(cancel) => cancel.around(self.acquire()).await,
             None => self.acquire().await,
         }
     }
@@ -108,9 +107,7 @@ impl<'a> Request<'a> {
                     return Ok(Lock::new(space, node, handle, request.name, grant, is_deadly));
                 }
                 // Only a host that is leaving cancels a request that is still awaited.
-                Err(Refusal::NoLease | Refusal::Cancelled) => {
-                    node = Box::pin(space.rejoined()).await?
-                }
+                Err(Refusal::NoLease | Refusal::Cancelled) => node = space.rejoined().await?,
                 Err(refusal) => return Err(refused(refusal, request.name, request.mode)),
             }
         }

@@ -1,4 +1,4 @@
-//! `hylock status` and `hylock dump`, on lockspaces whose every sector is known.
+//! `hylock status` and `hylock dump`, mostly on lockspaces whose every sector is known.
 
 mod common;
 
@@ -220,6 +220,27 @@ fn status_follows_the_marks_to_a_real_host_in_a_later_band() {
     rig.run(["value", "set", SPACE, "db", "far"]).succeeds();
     assert_eq!(each(&rig.status()["locks"], "value"), json!(["far"]));
     assert_has(&lines(&rig, &["dump", SPACE]), &["mark 1: later bands have been used"]);
+}
+
+#[test]
+fn hosts_that_come_and_go_never_look_dead_or_damaged_or_hold_together() {
+    let rig = Rig::new();
+    std::thread::scope(|scope| {
+        let workers = ["ada", "bob", "cy"].map(|host| {
+            let mut run = rig.hylock(host, ["run", SPACE, "db", "--", "true"]);
+            scope.spawn(move || (0..15).for_each(|_| drop(common::finish(&mut run).succeeds())))
+        });
+        while !workers.iter().all(|worker| worker.is_finished()) {
+            let status = hylock::admin::status(rig.path(SPACE)).unwrap();
+            assert_eq!(status.damage, []);
+            for lock in status.locks {
+                assert!(
+                    !lock.is_abandoned && lock.holders.len() + lock.owners.len() < 2,
+                    "{lock:?}"
+                );
+            }
+        }
+    });
 }
 
 #[test]

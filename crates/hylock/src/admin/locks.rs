@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::time::SystemTime;
 
 use hylock_core::format::ClaimState;
-use hylock_core::{Facts, HostId, Mode, Roster, Slot};
+use hylock_core::{Facts, HostId, Mode, Roster, Slot, Standing};
 
 use super::hosts::wall_time;
 use super::rows::{Entries, Published, Row};
@@ -75,6 +75,25 @@ impl LockState {
     }
 }
 
+/// What was known of the hosts on either side of the reading of rows.
+pub(super) struct Members<'a> {
+    pub(super) before: &'a Roster,
+    /// Knows every host whose claim was seen.
+    pub(super) after: &'a Roster,
+    /// Every slot, as of `after`.
+    pub(super) hosts: &'a [HostStatus],
+}
+
+impl Members<'_> {
+    /// Whether `host` has ended and left a claim behind, given that a row showed one. If it left
+    /// in good order meanwhile, it withdrew the claim after the row was read.
+    fn died_claiming(&self, host: HostId) -> bool {
+        let is_latest = self.hosts[usize::from(host.slot)].generation == host.generation;
+        let has_died = is_latest && self.after.standing(host.slot) != Standing::Left;
+        self.before.has_ended(host) || has_died && self.after.has_ended(host)
+    }
+}
+
 impl LockStatus {
     /// What it is doing.
     pub fn state(&self) -> LockState {
@@ -102,8 +121,8 @@ impl LockStatus {
         self.state() != LockState::Free || self.is_abandoned || !self.value.is_empty()
     }
 
-    /// `roster` and `hosts`, which has every slot, must come from a read that followed the row's.
-    pub(super) fn of(name: &[u8], row: &Row, roster: &Roster, hosts: &[HostStatus]) -> LockStatus {
+    pub(super) fn of(name: &[u8], row: &Row, members: &Members<'_>) -> LockStatus {
+        let Members { after: roster, hosts, .. } = *members;
         let none = Entries::default();
         let entries = row.locks.get(name).unwrap_or(&none);
         let standing = || entries.claims.iter().filter(|it| !roster.has_ended(it.host));
@@ -125,7 +144,7 @@ impl LockStatus {
                 _ => waiter,
             }
         });
-        let facts = facts(entries, row, roster);
+        let facts = facts(entries, row, members);
         LockStatus {
             name: String::from_utf8_lossy(name).into(),
             holders: in_state(ClaimState::Locked),
@@ -172,9 +191,10 @@ fn without_stale<'a>(claims: impl Iterator<Item = &'a Published>) -> Vec<&'a Pub
 }
 
 /// What a host that read this row would tell the lock's next holder.
-fn facts(entries: &Entries, row: &Row, roster: &Roster) -> Facts {
+fn facts(entries: &Entries, row: &Row, members: &Members<'_>) -> Facts {
+    let roster = members.after;
     let left_by = |it: &Published| {
-        let died_writing = it.claim.active.writes() && roster.has_ended(it.host);
+        let died_writing = it.claim.active.writes() && members.died_claiming(it.host);
         it.claim.dead.max(if died_writing { roster.dead_mark(it.host.slot) } else { 0 })
     };
     // Nobody will rewrite the damaged cell of a host that has ended. It may have held anything.

@@ -5,6 +5,7 @@ use std::path::Path;
 use hylock_core::NAME_MAX;
 use hylock_core::format::Superblock;
 
+use super::locks::Members;
 use super::reader::{Reader, table_superblock};
 use super::rows::Row;
 use super::watch::Watch;
@@ -58,6 +59,8 @@ fn read(path: &Path, only: Option<&[u8]>) -> Result<Status> {
     let disk = Disk::open(path, Access::Read)?;
     let superblock = table_superblock(&disk)?;
     let (layout, mut reader) = (superblock.layout(), Reader::new(&disk)?);
+    let mut watch = Watch::start(&disk, superblock)?;
+    let before = watch.roster.clone();
     let mut rows = Vec::new();
     match only {
         Some(name) => rows.push(Row::read(&mut reader, &layout, layout.row_of(name))?),
@@ -68,10 +71,10 @@ fn read(path: &Path, only: Option<&[u8]>) -> Result<Status> {
             }
         }
     }
-    // Last, so that it knows every host whose claim was seen.
-    let watch = Watch::start(&disk, superblock)?;
+    watch.look()?;
     let mut hosts: Vec<_> = watch.slots().map(|slot| HostStatus::of(&watch, slot)).collect();
-    let lock = |name: &[u8], row| LockStatus::of(name, row, &watch.roster, &hosts);
+    let members = Members { before: &before, after: &watch.roster, hosts: &hosts };
+    let lock = |name: &[u8], row| LockStatus::of(name, row, &members);
     let mut locks: Vec<_> = match only {
         Some(name) => rows.iter().map(|row| lock(name, row)).collect(),
         None => {

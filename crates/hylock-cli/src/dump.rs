@@ -23,7 +23,7 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { space }: Arguments) -> anyhow::Result<ExitCode> {
-    let mut printer = Printer { out: output::stdout(), run: None, stride: 0 };
+    let mut printer = Printer { out: output::stdout(), run: None };
     let dumped = admin::dump(&space, |sector| anyhow::Ok(printer.print(sector)?));
     printer.end_run()?;
     printer.out.flush()?;
@@ -33,13 +33,12 @@ pub fn main(Arguments { space }: Arguments) -> anyhow::Result<ExitCode> {
 struct Printer<W> {
     out: W,
     run: Option<Run>,
-    /// The sector size, once a superblock has told it.
-    stride: u64,
 }
 
 /// Neighbouring sectors with the same damage, which share a line.
 struct Run {
     offset: u64,
+    end: u64,
     first: Place,
     last: Place,
     damage: Damage,
@@ -47,22 +46,22 @@ struct Run {
 }
 
 impl<W: Write> Printer<W> {
-    fn print(&mut self, Sector { offset, place, contents }: Sector<'_>) -> io::Result<()> {
+    fn print(&mut self, Sector { offset, length, place, contents }: Sector<'_>) -> io::Result<()> {
+        let end = offset + length;
         if let (Some(run), Err(damage)) = (&mut self.run, &contents)
             && run.damage == *damage
-            && run.offset + run.count * self.stride == offset
+            && run.end == offset
         {
-            (run.last, run.count) = (place, run.count + 1);
+            (run.last, run.end, run.count) = (place, end, run.count + 1);
             return Ok(());
         }
         self.end_run()?;
         let lines = match contents {
             Err(damage) => {
-                self.run = Some(Run { offset, first: place, last: place, damage, count: 1 });
+                self.run = Some(Run { offset, end, first: place, last: place, damage, count: 1 });
                 return Ok(());
             }
             Ok(Contents::Superblock(superblock)) => {
-                self.stride = superblock.geometry.sector_size as u64;
                 vec![format!(
                     "uuid {}, {}, {}, primitive {}",
                     superblock.uuid,
@@ -89,7 +88,7 @@ impl<W: Write> Printer<W> {
     }
 
     fn end_run(&mut self) -> io::Result<()> {
-        let Some(Run { offset, first, last, damage, count }) = self.run.take() else {
+        let Some(Run { offset, first, last, damage, count, .. }) = self.run.take() else {
             return Ok(());
         };
         write!(self.out, "{offset:>10} {first}: DAMAGED, {damage}")?;

@@ -312,3 +312,23 @@ fn dump_goes_as_far_as_it_can_on_a_damaged_and_truncated_lockspace() {
     assert_has(&dump, &["slot 3 heartbeat", "\"di\""]);
     assert_has(&dump[dump.len() - 1..], &["row 1 slot 0: DAMAGED", "through row 2 slot 7"]);
 }
+
+#[test]
+fn dump_finds_its_way_without_superblocks() {
+    for size in [512, 4096] {
+        let rig = Rig::formatted(&format!("--hosts 11 --locks 300 --sector-size {size}"));
+        let planter = Planter::open(rig.path(SPACE));
+        planter.host(9, "ada");
+        planter.claim(9, "db", 1, claim(Locked, Exclusive, 10));
+        let sound = rig.run(["dump", SPACE]).succeeds().stdout;
+        patch(rig.path(SPACE), 0, &vec![0; planter.layout.heartbeat(2) as usize]);
+        resize(rig.path(SPACE), 1 << 30);
+
+        let dump = rig.run(["dump", SPACE]).fails(65, "both superblocks", "format --force").stdout;
+        let (first, rest) = dump.split_once('\n').unwrap();
+        assert!(
+            first.contains("superblock 0: DAMAGED") && first.contains("through slot 1 verdict")
+        );
+        assert_eq!(Vec::from_iter(rest.lines()), Vec::from_iter(sound.lines().skip(2)));
+    }
+}

@@ -28,6 +28,7 @@ mod hosts;
 mod locks;
 mod reader;
 mod rows;
+mod salvage;
 mod status;
 mod watch;
 

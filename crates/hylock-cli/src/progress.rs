@@ -21,7 +21,7 @@ impl Display {
             Progress::Watching { hosts, silent, needed } => {
                 let bar = self.watching.get_or_insert_with(|| {
                     exit::say(format_args!(
-                        "watching {} for up to {}, to be sure that nothing runs there",
+                        "watching {} for up to {}, to be sure it is dead",
                         Occupant::list(hosts),
                         duration::rough(whole_seconds(needed)),
                     ));

@@ -60,6 +60,9 @@ fn a_creator_that_was_taken_for_dead_never_links_its_successors_draft() {
         if std::mem::take(&mut is_first) {
             std::fs::remove_file(rig.path(DRAFT)).unwrap();
             std::fs::write(rig.path(DRAFT), "half").unwrap();
+            // Old enough not to be waited for.
+            let successor = std::fs::File::open(rig.path(DRAFT)).unwrap();
+            successor.set_modified(SystemTime::now() - Duration::from_secs(3600)).unwrap();
         }
     });
     assert!(made.unwrap());
@@ -70,13 +73,11 @@ fn a_creator_that_was_taken_for_dead_never_links_its_successors_draft() {
 #[test]
 fn a_killed_creator_leaves_no_lockspace_and_the_next_one_tidies_up() {
     let rig = Rig::empty();
-    let creator = start(&mut rig.hylock("ada", ["format", SPACE, "--hosts", "1024"]));
+    let creator = start(&mut rig.hylock("ada", ["format", SPACE, "--hosts", "512"]));
     wait_until("the draft", || rig.path(DRAFT).exists());
     drop(creator);
     rig.run(["status", SPACE]).fails(66, "there is no lockspace", "hylock format");
 
-    let draft = std::fs::File::open(rig.path(DRAFT)).unwrap();
-    draft.set_modified(SystemTime::now() - Duration::from_secs(3600)).unwrap();
     assert!(admin::create_if_missing(rig.path(SPACE), &small()).unwrap());
     assert_eq!(rig.fingerprint().len(), 1);
 }

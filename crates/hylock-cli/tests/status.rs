@@ -169,8 +169,9 @@ fn every_used_slot_shows_what_has_become_of_its_host() {
     let table = lines(&rig, &["status", SPACE]);
     assert_has(&table, &["3 of 8 slots free"]);
     assert_has(&table, &["1 bob silent 3h"]);
-    assert_has(&table, &["broken", "hylock forget test.locks 2"]);
-    assert_has(&table, &["shut", "hylock forget test.locks 5"]);
+    assert_has(&table, &["free it: hylock forget test.locks 2"]);
+    assert_has(&table, &["5 unused, shut"]);
+    assert_has(&table, &["hylock forget test.locks 5"]);
 }
 
 #[test]

@@ -96,21 +96,21 @@ fn notes(path: &str, hosts: &[&HostStatus], status: &Status) -> Vec<String> {
     if hosts.iter().any(|host| host.state == HostState::Silent) {
         let death = duration::rough(status.superblock.timings.death());
         notes.push(format!(
-            "A silent host has died, has lost the storage or has a wrong clock. Others take over \
-             its locks once they have watched it stay silent for {death}."
+            "A silent host has died, has lost the storage or has a wrong clock. Others take\n\
+             over its locks once they have watched it stay silent for {death}."
         ));
     }
     if let Some(host) = hosts.iter().find(|host| host.state == HostState::Broken) {
         notes.push(format!(
-            "A broken host's slot is held back. Once its machine is off or has restarted, free \
-             it: hylock forget {path} {}",
+            "A broken host's slot is held back. Once its machine is off or has restarted,\n\
+             free it: hylock forget {path} {}",
             host.slot
         ));
     }
     if let Some(host) = hosts.iter().find(|host| host.is_door_shut) {
         notes.push(format!(
-            "A slot is shut while a host joins it. If it stays shut, free it: hylock forget \
-             {path} {}",
+            "A slot is shut while a host joins it. If it stays shut, free it:\n\
+             hylock forget {path} {}",
             host.slot
         ));
     }

@@ -54,7 +54,8 @@ pub(super) fn create(
     progress: &mut dyn FnMut(Progress<'_>),
 ) -> Result<Option<Superblock>> {
     let draft = draft_path(path);
-    for attempt in 0..ATTEMPTS_MAX {
+    let mut waits = 0;
+    for _ in 0..ATTEMPTS_MAX {
         if exists(path)? {
             // It is of use to nobody now. Only a killed creator leaves one for long.
             let _ = std::fs::remove_file(&draft);
@@ -78,7 +79,8 @@ pub(super) fn create(
                 }
             }
             Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {
-                outwait(&draft, attempt)?;
+                outwait(&draft, waits)?;
+                waits += 1;
             }
             Err(cause) => return Err(Error::io(format!("create {path:?}"), cause)),
         }
@@ -175,7 +177,7 @@ fn write_draft(
 }
 
 /// Returns once another creator's draft is gone, and removes it if it has stopped growing.
-fn outwait(draft: &Path, attempt: u32) -> Result<()> {
+fn outwait(draft: &Path, earlier_waits: u32) -> Result<()> {
     // Opening makes NFS ask the server, where a plain stat would answer from its cache.
     let look = || {
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY;
@@ -190,8 +192,8 @@ fn outwait(draft: &Path, attempt: u32) -> Result<()> {
         }
         // Another machine's clock may be far off, so its word is taken only once.
         let age = metadata.modified().ok().and_then(|written| written.elapsed().ok());
-        let is_old = attempt == 0 && age.is_some_and(|age| age > PATIENCE * 10);
-        if is_old || clock::now() - last.1 > PATIENCE * (1 << attempt) {
+        let is_old = earlier_waits == 0 && age.is_some_and(|age| age > PATIENCE * 10);
+        if is_old || clock::now() - last.1 > PATIENCE * (1 << earlier_waits) {
             return match std::fs::remove_file(draft) {
                 Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
                     Err(Error::io(format!("remove the unfinished {draft:?}"), cause))

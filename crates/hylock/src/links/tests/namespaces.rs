@@ -127,22 +127,24 @@ fn a_black_holed_link_is_dropped_at_both_ends_and_dialled_again() {
     ada.meet(&bob);
     insist(&ada, &bob, 1);
 
-    // The queue takes nothing and tells nobody. Ada has something to send, and bob is idle.
-    let shape = |words: &str| {
-        for machine in [&west, &east] {
-            let status = machine.enter(|| Command::new("tc").args(words.split(' ')).status());
-            assert!(status.unwrap().success(), "tc {words}");
+    // Frames for a hardware address that nobody has vanish, and neither end is told.
+    let for_each_neighbour = |verb: &str, rest: &str| {
+        for (machine, far) in [(&west, 2), (&east, 1)] {
+            for ip in [format!("198.51.100.{far}"), format!("2001:db8::{far}")] {
+                machine.ip(&format!("neighbour {verb} {ip} dev cable{rest}"));
+            }
         }
     };
     for host in [&ada, &bob] {
         host.inbox.with(|it| it.closed.clear());
     }
-    shape("qdisc add dev cable root pfifo limit 0");
+    for_each_neighbour("replace", " lladdr 02:00:00:00:00:99");
+    // Ada has something to send, and bob is idle.
     ada.send(&bob, 2);
     ada.expect_closed(bob.id);
     bob.expect_closed(ada.id);
 
-    shape("qdisc delete dev cable root");
+    for_each_neighbour("delete", "");
     insist(&ada, &bob, 3);
     assert!(!bob.numbers(0).contains(&2), "the cable was not cut");
 }

@@ -1,0 +1,21 @@
+//! Short stories on the simulator, whose checker watches every step of each.
+//!
+//! A story holds for any seed. Set `STORY_SEED` to tell them all with another.
+
+mod abandonment;
+mod breaking;
+mod conversions;
+mod costs;
+mod damage;
+mod fairness;
+mod hand_off;
+mod heartbeats;
+mod joining;
+mod lapses;
+mod no_link;
+mod records;
+mod room;
+mod stage;
+mod tokens;
+mod tries;
+mod values;

@@ -104,7 +104,7 @@ fn heartbeat(it: &Heartbeat) -> String {
     let accusations = it.accusations.iter().map(|it| format!("{}@{}", it.host, it.pulse));
     let wanted = (0..256).filter(|&row| it.wanted.contains(row));
     let flags = [
-        (it.overloaded, "overloaded"),
+        (it.pace.is_overloaded, "overloaded"),
         (it.may_witness, "may-witness"),
         (it.wants_repair, "wants-repair"),
     ];

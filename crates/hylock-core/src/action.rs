@@ -2,8 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::{Profile, SlotState};
-use crate::{HostId, Instant, Io, Label, Message, Mode, Purpose, Slot, Uuid, Value};
+use crate::format::{HOST_NAME_MAX, Journal, Profile, SlotState};
+use crate::{
+    Bytes, HostId, Instant, Io, Label, Message, Mode, Purpose, Report, Slot, Thresholds, Uuid,
+    Value,
+};
 
 /// How far a pulse sets the token ceiling ahead. Each death skips up to this many tokens, so they
 /// stay below 2^53 for eight million deaths.
@@ -23,6 +26,10 @@ pub struct Config {
     pub wait_for_slot: bool,
     /// Join this slot or none.
     pub only_slot: Option<Slot>,
+    /// When it counts as overloaded.
+    pub overload: Thresholds,
+    /// Whether the driver can answer [`Action::Replay`].
+    pub can_replay: bool,
     /// [`TOKEN_WINDOW`], unless a test wants to reach the ceiling.
     pub token_window: u64,
 }
@@ -108,6 +115,12 @@ pub enum Lapse {
     /// No pulse completed in time.
     #[error("the storage took no heartbeat for the whole ride-through")]
     StorageLost,
+    /// Neither the storage nor enough witnesses answered.
+    #[error("neither the storage nor this host's witnesses answered for a whole lease")]
+    Unwitnessed,
+    /// A writer gave up on a host with a journal, which must be replayed before its locks move.
+    #[error("a writer died, and this host's journal must be replayed")]
+    JournalUnfinished,
     /// Its slot shows another owner.
     #[error("another host is in this host's slot")]
     SlotTaken,
@@ -158,6 +171,20 @@ pub struct Tenure {
     pub(crate) dead_ceiling: u64,
 }
 
+/// A dead host's journal. Its claims stand while it is replayed, and no other replay of it runs.
+///
+/// It may have been replayed already, in whole or in part: a replayer marks a journal clean when
+/// it has finished, and skips a clean one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Replay {
+    /// The dead host.
+    pub host: HostId,
+    /// Its name.
+    pub name: Bytes<HOST_NAME_MAX>,
+    /// What it published.
+    pub journal: Journal,
+}
+
 /// What a host asks of its driver, which must act in the order given.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Action {
@@ -183,6 +210,11 @@ pub enum Action {
     Released(Handle),
     /// [`Host::clear_marks`](crate::Host::clear_marks) has finished.
     MarksCleared,
+    /// Replay this, and report to [`Host::replay_ended`](crate::Host::replay_ended). A replayer is
+    /// a holder: it must be stopped like any other when the lease ends.
+    Replay(Box<Replay>),
+    /// For the log.
+    Report(Report),
     /// Stop every holder, and release each hold once its holder is gone. Calls that were waiting
     /// have been refused. To go on, join again as a new host.
     Lapsed(Lapse),

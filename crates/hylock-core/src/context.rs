@@ -6,7 +6,9 @@ use std::time::Duration;
 use crate::format::{Layout, Superblock};
 use crate::scans::Scans;
 use crate::tokens::Tokens;
-use crate::{Action, Config, Handle, HostId, Instant, Io, Message, Purpose, Roster, Timings};
+use crate::{
+    Action, Config, Handle, HostId, Instant, Io, Message, Purpose, Report, Roster, Timings,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Context {
@@ -15,6 +17,7 @@ pub(crate) struct Context {
     pub timings: Timings,
     /// Generation 0 until a door is won.
     pub me: HostId,
+    pub machine: u64,
     /// The dead mark for damage in a cell that this slot's earlier hosts wrote.
     pub inherited_mark: u64,
     pub roster: Roster,
@@ -48,6 +51,7 @@ impl Context {
             layout: superblock.layout(),
             timings: superblock.timings,
             me: HostId { slot: 0, generation: 0 },
+            machine: config.profile.machine,
             inherited_mark: 0,
             roster: Roster::new(superblock),
             scans: Scans::default(),
@@ -124,6 +128,15 @@ impl Context {
         if self.can_dial(to) {
             self.actions.push_back(Action::Send(to, message));
         }
+    }
+
+    /// Says whether there were any.
+    pub fn report_peer_switches(&mut self) -> bool {
+        let count = self.actions.len();
+        let of_peers = self.roster.take_switches().into_iter().filter(|(host, _)| *host != self.me);
+        self.actions
+            .extend(of_peers.map(|(host, pace)| Action::Report(Report::PeerSwitched(host, pace))));
+        self.actions.len() > count
     }
 
     pub fn can_dial(&self, peer: HostId) -> bool {

@@ -12,18 +12,19 @@ use crate::locks::Table;
 use crate::member::{Member, Progress};
 use crate::membership::{Joiner, Joining};
 use crate::{
-    Action, Config, Ending, Handle, HostId, Instant, IoResult, JoinError, Lapse, Message, Mode,
-    NAME_MAX, Purpose, Refusal, Request, Roster, Step, Stopper, Tenure, Value,
+    Action, Config, Ending, Handle, HostId, Instant, IoResult, JoinError, Lapse, Load, Message,
+    Mode, NAME_MAX, Purpose, Refusal, Request, Roster, Step, Stopper, Tenure, Value,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Phase {
     Joining(Box<Joiner>),
     Member(Box<Member>),
-    /// Waits for holders to go and writes to return.
+    /// Waits for holders and replayers to go and writes to return.
     Lapsed {
         tenure: Tenure,
         holds: BTreeSet<Handle>,
+        replays: BTreeSet<HostId>,
     },
     Stopping(Box<Stopper>),
     /// The write of CLEAR is in flight.
@@ -114,12 +115,42 @@ impl Host {
 
     /// Ends a hold, whose holder must be gone. Answered by `Released`. Cancels first.
     pub fn release(&mut self, now: Instant, handle: Handle, ending: Ending) {
-        self.step(now, |host| match &mut host.phase {
-            Phase::Member(member) => member.table.release(&mut host.cx, handle, ending),
-            Phase::Lapsed { holds, .. } => {
-                host.cx.actions.extend(holds.take(&handle).map(Action::Released));
+        self.step(now, |host| {
+            if let (Phase::Member(member), Ending::Abandoned) = (&host.phase, ending)
+                && member.lease.has_journal()
+                && member.table.is_writing(handle)
+            {
+                host.lapse(Lapse::JournalUnfinished);
             }
+            match &mut host.phase {
+                Phase::Member(member) => member.table.release(&mut host.cx, handle, ending),
+                Phase::Lapsed { holds, .. } => {
+                    host.cx.actions.extend(holds.take(&handle).map(Action::Released));
+                }
+                _ => {}
+            }
+        });
+    }
+
+    /// The replayer that an `Action::Replay` started is gone. One that failed is tried again, here
+    /// or on another host.
+    pub fn replay_ended(&mut self, now: Instant, dead: HostId, succeeded: bool) {
+        self.step(now, |host| match &mut host.phase {
+            Phase::Member(member) => {
+                member.breaker.replay_ended(&mut host.cx, &mut member.table, dead, succeeded);
+            }
+            Phase::Lapsed { replays, .. } => drop(replays.remove(&dead)),
             _ => {}
+        });
+    }
+
+    /// Takes a reading of the machine's load. If [`Config::overload`] watches any, give one every
+    /// beat.
+    pub fn handle_load(&mut self, now: Instant, load: Load) {
+        self.step(now, |host| {
+            if let Phase::Member(member) = &mut host.phase {
+                member.lease.hear_load(&mut host.cx, load);
+            }
         });
     }
 
@@ -182,12 +213,12 @@ impl Host {
     /// Takes a message from a peer that has proved to hold the key in its heartbeat.
     pub fn handle_message(&mut self, now: Instant, from: HostId, message: Message) {
         self.step(now, |host| {
-            if let Some((table, cx)) = host.table()
-                && from != cx.me
-                && cx.roster.contact(from).is_some()
+            if let Phase::Member(member) = &mut host.phase
+                && member.lease.has_begun()
+                && from != host.cx.me
+                && host.cx.roster.contact(from).is_some()
             {
-                cx.unlinked.remove(&from);
-                table.handle_message(cx, from, message);
+                member.handle_message(&mut host.cx, from, message);
             }
         });
     }
@@ -257,8 +288,9 @@ impl Host {
                     self.phase = Phase::Clearing;
                 }
             }
-            Phase::Lapsed { tenure, holds } => {
-                if holds.is_empty() && cx.writes_in_flight().next().is_none() {
+            Phase::Lapsed { tenure, holds, replays } => {
+                if holds.is_empty() && replays.is_empty() && cx.writes_in_flight().next().is_none()
+                {
                     let (stopper, io) = Stopper::start(cx.layout, *tenure);
                     cx.start_io(Purpose::Membership, io);
                     self.phase = Phase::Stopping(Box::new(stopper));
@@ -271,7 +303,7 @@ impl Host {
     fn follow_join(&mut self, joining: Joining) {
         match (joining, &self.phase) {
             (Joining::Won(tenure), Phase::Joining(joiner)) => {
-                let member = Member::new(&mut self.cx, tenure, joiner.config().profile.clone());
+                let member = Member::new(&mut self.cx, tenure, joiner.config());
                 self.phase = Phase::Member(Box::new(member));
             }
             (Joining::Failed(error), _) => self.end(Err(error)),
@@ -284,7 +316,8 @@ impl Host {
         if let Phase::Member(member) = &mut self.phase {
             let holds = std::mem::take(&mut member.table).lapse(&mut self.cx);
             self.cx.actions.push_back(Action::Lapsed(why));
-            self.phase = Phase::Lapsed { tenure: member.lease.tenure, holds };
+            let replays = member.breaker.replays().collect();
+            self.phase = Phase::Lapsed { tenure: member.lease.tenure, holds, replays };
         }
     }
 

@@ -17,13 +17,15 @@ mod member;
 mod membership;
 mod message;
 mod mode;
+mod overload;
+mod report;
 mod roster;
 mod scans;
 mod time;
 mod tokens;
 
 pub use action::{
-    Action, Config, Ending, Grant, Handle, Holder, JoinError, Lapse, Refusal, Request,
+    Action, Config, Ending, Grant, Handle, Holder, JoinError, Lapse, Refusal, Replay, Request,
     TOKEN_WINDOW, Tenure,
 };
 pub use host::Host;
@@ -32,9 +34,11 @@ pub use ids::{
 };
 pub use io::{Io, IoFailed, IoResult, Purpose, Step};
 pub use membership::{Stopper, forget};
-pub use message::{Facts, Message, Says};
+pub use message::{Beat, Facts, Message, Says};
 pub use mode::{Mode, UnknownMode};
-pub use roster::{Roster, SpaceReplaced, Standing};
+pub use overload::{Channel, Load, Pace, Thresholds};
+pub use report::Report;
+pub use roster::{Presence, Roster, SpaceReplaced, Standing};
 pub use time::{Instant, Timings, TimingsError};
 
 /// No token, generation, pulse or Lamport time from a disk or a peer is believed from here up.

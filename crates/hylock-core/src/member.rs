@@ -1,10 +1,10 @@
 //! A host between winning its door and leaving: routes events to its lease, locks and breaker.
 
 use crate::context::Context;
-use crate::format::{Knock, Profile};
+use crate::format::Knock;
 use crate::locks::Table;
 use crate::membership::{Breaker, Lease};
-use crate::{Action, Instant, IoResult, Lapse, Purpose, Tenure};
+use crate::{Action, Config, HostId, Instant, IoResult, Lapse, Message, Purpose, Tenure};
 
 #[derive(PartialEq)]
 pub(crate) enum Progress {
@@ -13,10 +13,13 @@ pub(crate) enum Progress {
     Clearing,
 }
 
-/// The steps of leaving that come after every claim is withdrawn.
+/// The steps of leaving.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Exit {
     NotYet,
+    /// Hosts that name this one as a witness have until then to stop.
+    Announced(Instant),
+    Withdrawing,
     RetryDoor(Instant),
     OpeningDoor,
     DoorOpen,
@@ -26,22 +29,26 @@ enum Exit {
 pub(crate) struct Member {
     pub lease: Lease,
     pub table: Table,
-    breaker: Breaker,
+    pub breaker: Breaker,
     exit: Exit,
 }
 
 impl Member {
-    pub fn new(cx: &mut Context, tenure: Tenure, profile: Profile) -> Member {
+    pub fn new(cx: &mut Context, tenure: Tenure, config: &Config) -> Member {
         cx.me = tenure.host;
         cx.inherited_mark = if tenure.host.generation > 1 { tenure.ceiling + 1 } else { 0 };
         cx.tokens.raise(tenure.ceiling);
         raise_clock_above_the_dead(cx);
-        let lease = Lease::new(cx, tenure, profile);
-        Member { lease, table: Table::default(), breaker: Breaker::default(), exit: Exit::NotYet }
+        let lease = Lease::new(cx, tenure, config);
+        let breaker = Breaker::new(config.can_replay);
+        Member { lease, table: Table::default(), breaker, exit: Exit::NotYet }
     }
 
     pub fn next_timer(&self, cx: &Context) -> Instant {
-        let exit = if let Exit::RetryDoor(at) = self.exit { at } else { Instant::NEVER };
+        let exit = match self.exit {
+            Exit::Announced(at) | Exit::RetryDoor(at) => at,
+            _ => Instant::NEVER,
+        };
         let others = self.table.next_timer().min(self.breaker.next_timer()).min(exit);
         self.lease.next_timer(cx).min(self.scan_due(cx)).min(others)
     }
@@ -68,8 +75,21 @@ impl Member {
     }
 
     fn advance_exit(&mut self, cx: &mut Context) -> Progress {
+        if self.exit == Exit::NotYet {
+            let is_named = self.lease.announce_leave(cx);
+            self.exit = Exit::Announced(if is_named { cx.now + cx.timings.beat } else { cx.now });
+        }
+        match self.exit {
+            Exit::Announced(until)
+                if cx.now < until && cx.roster.naming(cx.me).next().is_some() =>
+            {
+                cx.scans.request(cx.timings.beat / 100);
+            }
+            Exit::Announced(_) => self.exit = Exit::Withdrawing,
+            _ => {}
+        }
         let may_open_door = match self.exit {
-            Exit::NotYet => {
+            Exit::Withdrawing => {
                 self.lease.has_begun()
                     && self.breaker.is_idle()
                     && self.table.is_withdrawn()
@@ -80,13 +100,24 @@ impl Member {
                 self.lease.write_clear(cx);
                 return Progress::Clearing;
             }
-            Exit::OpeningDoor | Exit::DoorOpen => false,
+            _ => false,
         };
         if may_open_door {
             (self.exit, self.table) = (Exit::OpeningDoor, Table::default());
             cx.start_io(Purpose::Membership, self.lease.tenure.knock(&cx.layout, Knock::Y));
         }
         Progress::Member
+    }
+
+    pub fn handle_message(&mut self, cx: &mut Context, from: HostId, message: Message) {
+        if message.is_answer() {
+            cx.unlinked.remove(&from);
+        }
+        match message {
+            Message::Lock { .. } => self.table.handle_message(cx, from, message),
+            Message::Beat(beat) => self.lease.hear_beat(cx, from, beat),
+            Message::Ack { sent } => self.lease.hear_ack(cx, from, sent),
+        }
     }
 
     pub fn handle_io(
@@ -123,7 +154,7 @@ impl Member {
             return Ok(());
         };
         cx.roster.observe(started, cx.now, scan).map_err(|_| Lapse::SpaceReplaced)?;
-        self.lease.check_scan(cx, scan)?;
+        self.lease.scan_ended(cx, started, scan)?;
         raise_clock_above_the_dead(cx);
         cx.unlinked.retain(|&peer| cx.roster.contact(peer).is_some());
         self.table.after_scan(cx);

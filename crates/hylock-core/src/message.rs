@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{LockName, Mode, Ticket, Value};
+use crate::{Instant, LockName, Mode, Ticket, Value};
 
 /// What one holder of a lock must know of those before it. Each part only ever rises.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -49,6 +49,41 @@ pub enum Message {
         /// What is said.
         says: Says,
     },
+    /// I am running.
+    Beat(Beat),
+    /// I will not accuse you for a lease and a grace from now.
+    Ack {
+        /// From the beat that this answers.
+        sent: Instant,
+    },
+}
+
+/// What a host sends its witnesses every beat, and everyone while it spares the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Beat {
+    /// Continues the numbers of its pulses.
+    pub sequence: u64,
+    /// The number of its last completed pulse.
+    pub completed: u64,
+    /// By the sender's clock, which only the sender reads.
+    pub sent: Instant,
+    /// By its own signals.
+    pub is_overloaded: bool,
+    /// Its sequence travels by network.
+    pub is_off_disk: bool,
+    /// It asks not to be named as a witness.
+    pub is_leaving: bool,
+}
+
+impl Message {
+    /// Whether this answers something, and so shows that a link works both ways.
+    pub(crate) fn is_answer(&self) -> bool {
+        match self {
+            Message::Lock { says, .. } => !matches!(says, Says::Ask { .. } | Says::Cancel),
+            Message::Beat(_) => false,
+            Message::Ack { .. } => true,
+        }
+    }
 }
 
 /// A request for a lock, or what becomes of it.
@@ -80,7 +115,13 @@ pub enum Says {
 
 impl fmt::Display for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Message::Lock { name, request, says, .. } = self;
+        let (name, request, says) = match self {
+            Message::Lock { name, request, says, .. } => (name, request, says),
+            Message::Beat(beat) => {
+                return write!(f, "BEAT {} after pulse {}", beat.sequence, beat.completed);
+            }
+            Message::Ack { sent } => return write!(f, "ACK of {sent}"),
+        };
         write!(f, "{name} #{request} ")?;
         match says {
             Says::Ask { mode, ticket, is_try } => {

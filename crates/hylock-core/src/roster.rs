@@ -4,10 +4,14 @@
 //! late write lands afterwards. Silence runs from the *end* of the first read that showed a
 //! heartbeat to the *start* of a read that still shows it, so a slow read proves nothing.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::format::{Contact, Heartbeat, SlotState, Stage, Superblock, Verdict};
-use crate::{HostId, Instant, Slot};
+use crate::format::{
+    Accusation, Contact, Heartbeat, SlotState, Stage, Superblock, Verdict, WITNESSES_MAX,
+};
+use crate::membership::acks_needed;
+use crate::{Beat, Channel, HostId, Instant, Pace, Slot};
 
 /// The storage no longer holds the lockspace that was opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +30,7 @@ pub enum Standing {
     Unproven,
     /// It has been seen to pulse, [`Roster::silence`] ago.
     Pulsing,
-    /// It has been silent for too long to have holders. No verdict says so yet.
+    /// It has been silent for too long, or its witnesses accuse it. No verdict says so yet.
     Dead,
     /// A verdict says that it is dead, and that its claims still stand.
     Breaking,
@@ -34,6 +38,17 @@ pub enum Standing {
     Broken,
     /// It died, and its own machine says that its holders are gone.
     Stopped,
+}
+
+/// The latest sign of life of a slot's host, from either channel. It never extends a lease.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Presence {
+    /// The highest number that it has pulsed or sent.
+    pub sequence: u64,
+    /// When that number came.
+    pub heard_at: Instant,
+    /// How it said that it beats.
+    pub pace: Pace,
 }
 
 /// A generation, and which observation first showed it.
@@ -58,7 +73,12 @@ struct Watch {
     has_pulsed: bool,
     still_since: Instant,
     silence: Duration,
+    /// When each witness of this heartbeat was first seen to be gone.
+    witness_gone_since: [Option<Instant>; WITNESSES_MAX],
+    presence: Presence,
     verdict: Verdict,
+    /// The disk shows less than `verdict`: a late write or damage has replaced it.
+    has_lost_verdict: bool,
     /// Generations that can have no holders.
     dead: Through,
     /// Generations whose claims are void.
@@ -72,13 +92,15 @@ pub struct Roster {
     superblock: Superblock,
     watches: Vec<Watch>,
     observations: u64,
+    /// Hosts whose state or channel has changed since the last look.
+    switched: BTreeSet<Slot>,
 }
 
 impl Roster {
     /// Knows nothing yet.
     pub fn new(superblock: Superblock) -> Roster {
         let watches = vec![Watch::default(); superblock.geometry.slots.into()];
-        Roster { superblock, watches, observations: 0 }
+        Roster { superblock, watches, observations: 0, switched: BTreeSet::new() }
     }
 
     /// Learns from a scan or a survey that ran from `started` to `ended`.
@@ -95,17 +117,106 @@ impl Roster {
         let layout = self.superblock.layout();
         let read = (layout.start(), bytes);
         for (slot, watch) in (0..).zip(&mut self.watches) {
-            if let Ok(verdict) = Verdict::decode(&layout, slot, read) {
-                watch.verdict = watch.verdict.max(verdict);
-            }
+            let verdict = Verdict::decode(&layout, slot, read).unwrap_or_default();
+            watch.has_lost_verdict = verdict < watch.verdict;
+            watch.verdict = watch.verdict.max(verdict);
             let heartbeat = Heartbeat::decode(&layout, slot, read);
             watch.is_damaged = heartbeat.is_err();
-            if let Ok(heartbeat) = heartbeat {
-                watch.see(heartbeat, started, ended);
+            if heartbeat.is_ok_and(|heartbeat| watch.see(heartbeat, started, ended)) {
+                self.switched.insert(slot);
             }
-            watch.conclude(self.superblock.timings.death(), self.observations);
+            watch.conclude(watch.silence >= self.superblock.timings.death(), self.observations);
+        }
+        for slot in self.slots() {
+            if self.has_lost_majority(slot, started, ended) {
+                self.watches[usize::from(slot)].conclude(true, self.observations);
+            }
         }
         Ok(())
+    }
+
+    /// Whether the host of `slot` is silent, and too few witnesses are left to extend its lease.
+    fn has_lost_majority(&mut self, slot: Slot, started: Instant, ended: Instant) -> bool {
+        let host = self.latest(slot);
+        let Some(heartbeat) = self.heartbeat(slot).filter(|_| !self.has_died(host)) else {
+            return false;
+        };
+        let (wait, charge) =
+            (self.superblock.timings.accusation(), Accusation { host, pulse: heartbeat.pulse });
+        let mut gone_since = self.watch(slot).witness_gone_since;
+        let mut unaccusing = 0;
+        for (&witness, gone_since) in heartbeat.witnesses.iter().zip(&mut gone_since) {
+            let says =
+                self.heartbeat(witness.slot).filter(|it| it.generation == witness.generation);
+            // A witness that is gone may have acknowledged a beat as its last act.
+            let has_been_gone =
+                self.has_died(witness) && started - *gone_since.get_or_insert(ended) >= wait;
+            unaccusing += usize::from(
+                !has_been_gone && !says.is_some_and(|it| it.accusations.contains(&charge)),
+            );
+        }
+        let has_lost = self.silence(slot) >= wait && unaccusing < acks_needed(&heartbeat.witnesses);
+        self.watches[usize::from(slot)].witness_gone_since = gone_since;
+        has_lost
+    }
+
+    /// The latest sign of life of the host of `slot`.
+    pub fn presence(&self, slot: Slot) -> Presence {
+        self.watch(slot).presence
+    }
+
+    /// Whether the host of `slot` is a member whose sequence has moved within a lease.
+    pub fn is_online(&self, slot: Slot, now: Instant) -> bool {
+        let has_moved = now - self.presence(slot).heard_at <= self.superblock.timings.lease;
+        has_moved && !self.has_died(self.latest(slot))
+    }
+
+    pub(crate) fn hear(&mut self, from: HostId, beat: &Beat, now: Instant) {
+        let channel = if beat.is_off_disk { Channel::Network } else { Channel::Disk };
+        let watch = &mut self.watches[usize::from(from.slot)];
+        let is_slow = beat.is_off_disk || watch.presence.pace.is_slow;
+        if watch.hear(
+            beat.sequence,
+            Pace { is_overloaded: beat.is_overloaded, is_slow, channel },
+            now,
+        ) {
+            self.switched.insert(from.slot);
+        }
+    }
+
+    pub(crate) fn take_switches(&mut self) -> Vec<(HostId, Pace)> {
+        let switched = std::mem::take(&mut self.switched).into_iter();
+        let members = switched.map(|slot| self.latest(slot)).filter(|&host| !self.has_died(host));
+        members.map(|host| (host, self.presence(host.slot).pace)).collect()
+    }
+
+    /// A peer that has fallen silent on both channels holds nobody back.
+    pub(crate) fn is_any_peer_overloaded(&self, me: HostId, now: Instant) -> bool {
+        let timings = &self.superblock.timings;
+        let patience = timings.longest_pulse_gap() + timings.lease;
+        self.members().any(|(host, _)| {
+            let presence = self.presence(host.slot);
+            host != me && presence.pace.is_overloaded && now - presence.heard_at <= patience
+        })
+    }
+
+    /// A CLEAR that newcomers need and would no longer find on the disk.
+    pub(crate) fn lost_verdict(&self, slot: Slot) -> Option<Verdict> {
+        let watch = self.watch(slot);
+        let is_needed = watch.verdict.generation == self.latest(slot).generation;
+        (watch.has_lost_verdict && is_needed && watch.verdict.stage == Stage::Clear)
+            .then_some(watch.verdict)
+    }
+
+    /// The members that name `witness`.
+    pub(crate) fn naming(&self, witness: HostId) -> impl Iterator<Item = HostId> {
+        self.members().filter(move |(_, it)| it.witnesses.contains(&witness)).map(|(host, _)| host)
+    }
+
+    /// Whether `host` is known to have no holders, and to acknowledge nobody.
+    pub(crate) fn has_died(&self, host: HostId) -> bool {
+        let watch = self.watches.get(usize::from(host.slot));
+        watch.is_some_and(|watch| host.generation <= watch.dead.generation)
     }
 
     /// The last sound heartbeat read from `slot`.
@@ -224,21 +335,37 @@ impl Roster {
 }
 
 impl Watch {
-    fn see(&mut self, heartbeat: Heartbeat, started: Instant, ended: Instant) {
+    /// Says whether the host's state or channel has changed.
+    fn see(&mut self, heartbeat: Heartbeat, started: Instant, ended: Instant) -> bool {
         match &self.heartbeat {
-            Some(known) if heartbeat.generation < known.generation => {}
+            Some(known) if heartbeat.generation < known.generation => false,
             Some(known) if heartbeat.version() == known.version() => {
                 self.silence = started - self.still_since;
+                false
             }
             known => {
                 self.has_pulsed = known.is_some();
-                self.heartbeat = Some(heartbeat);
+                if known.as_ref().is_none_or(|known| known.generation < heartbeat.generation) {
+                    self.presence = Presence::default();
+                }
+                let has_switched = self.hear(heartbeat.pulse, heartbeat.pace, ended);
+                (self.heartbeat, self.witness_gone_since) = (Some(heartbeat), Default::default());
                 (self.still_since, self.silence) = (ended, Duration::ZERO);
+                has_switched
             }
         }
     }
 
-    fn conclude(&mut self, death: Duration, observation: u64) {
+    fn hear(&mut self, sequence: u64, pace: Pace, now: Instant) -> bool {
+        let before = self.presence;
+        if sequence > before.sequence {
+            self.presence = Presence { sequence, heard_at: now, pace };
+        }
+        let pace = self.presence.pace;
+        (pace.is_overloaded, pace.channel) != (before.pace.is_overloaded, before.pace.channel)
+    }
+
+    fn conclude(&mut self, is_found_dead: bool, observation: u64) {
         let verdict = self.verdict;
         let mut dead = verdict.generation;
         let mut ended = if verdict.stage == Stage::Clear { verdict.generation } else { 0 };
@@ -248,7 +375,7 @@ impl Watch {
             let (has_died, has_ended) = match heartbeat.state {
                 SlotState::Clear => (false, true),
                 SlotState::Stopped => (true, heartbeat.profile.journal.is_empty()),
-                SlotState::InUse => (self.silence >= death || dead >= generation, false),
+                SlotState::InUse => (is_found_dead || dead >= generation, false),
             };
             // A slot is given out again only after its last host has ended.
             ended = ended.max(generation.saturating_sub(u64::from(!has_ended)));

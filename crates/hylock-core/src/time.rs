@@ -135,6 +135,27 @@ impl Timings {
         Ok(())
     }
 
+    /// The period of every host while one is overloaded: three beats, where the lease has room.
+    pub fn slow_beat(&self) -> Duration {
+        (self.lease * 3 / 10).clamp(self.beat, self.beat * 3)
+    }
+
+    /// The longest that a healthy host goes between pulses, even when it is overloaded.
+    pub fn longest_pulse_gap(&self) -> Duration {
+        (self.ride_through / 4).max(self.slow_beat() + self.beat)
+    }
+
+    /// How long a witness must see a heartbeat stand still, and acknowledge no beat of its host,
+    /// before it accuses it.
+    ///
+    /// ```text
+    /// holder:   sends a beat .. lease .. lease ends .. grace .. holders are gone
+    /// witness:     acknowledges it .. (lease + grace) * 1.01 .. a read starts .. accuses
+    /// ```
+    pub fn accusation(&self) -> Duration {
+        with_drift(self.lease + self.grace)
+    }
+
     /// How long a heartbeat must stand still before its host is dead on that evidence alone.
     ///
     /// ```text
@@ -147,6 +168,6 @@ impl Timings {
 }
 
 /// How long to wait so that `span` has surely passed on a clock up to 1% slower.
-pub(crate) fn with_drift(span: Duration) -> Duration {
+fn with_drift(span: Duration) -> Duration {
     span + span / 99
 }

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use hylock_core::format::{Arrangement, Geometry};
-use hylock_core::{Instant, Slot, TOKEN_WINDOW, Timings};
+use hylock_core::{Instant, Load, Slot, TOKEN_WINDOW, Thresholds, Timings};
 
 use crate::dice::Dice;
 use crate::disk::Storage;
@@ -58,6 +58,7 @@ enum Fault {
     CutOneWay,
     Isolate,
     LoseEverything,
+    Saturate,
     JumpWallClock,
     DamageCell,
     Forget,
@@ -65,7 +66,7 @@ enum Fault {
 
 use Fault::*;
 
-const FAULTS: [Fault; 15] = [
+const FAULTS: [Fault; 16] = [
     Kill,
     Vanish,
     Leave,
@@ -78,10 +79,14 @@ const FAULTS: [Fault; 15] = [
     CutOneWay,
     Isolate,
     LoseEverything,
+    Saturate,
     JumpWallClock,
     DamageCell,
     Forget,
 ];
+
+/// While the storage is sound, none of these may cost any host its lease.
+const GENTLE_FAULTS: [Fault; 6] = [Leave, CutOneWay, Isolate, Saturate, JumpWallClock, DamageCell];
 
 pub(crate) struct Chaos {
     pub workload: Workload,
@@ -120,12 +125,12 @@ pub fn run_seed(seed: u64, options: Options) -> Result<Report, Failure> {
 
 /// Short timings and small tables, so that a run soon reaches their ends.
 fn draw_setup(dice: &mut Dice, machines: usize) -> Setup {
-    let lease = BEAT * dice.pick(&[3, 4, 6]);
+    let lease = BEAT * dice.pick(&[3, 3, 4, 4, 6, 10]);
     let timings = Timings {
         beat: BEAT,
         lease,
         grace: dice.pick(&[BEAT / 100, BEAT / 2, BEAT * 2]),
-        ride_through: lease * dice.pick(&[1, 2, 3, 4]),
+        ride_through: lease + BEAT * dice.pick(&[0, 3, 10, 10, 20]),
         keep: dice.pick(&[Duration::ZERO, BEAT / 100, lease, lease]),
         quarantine: None,
     };
@@ -167,27 +172,46 @@ impl Chaos {
         sim.weather = draw_weather(&mut sim.dice);
         let (storage, offline_odds) =
             (draw_storage(&mut sim.dice), sim.dice.pick(&[0.0, 0.0, 0.0, 0.3, 1.0]));
+        sim.is_gentle = sim.dice.chance(0.1);
+        let journal_odds = sim.dice.pick(&[0.0, 0.0, 0.0, 0.6]);
         for number in 0..machines {
             sim.add_machine(&format!("m{number}"));
             let machine = &mut sim.machines[number];
             machine.storage =
                 if sim.dice.chance(0.7) { storage } else { draw_storage(&mut sim.dice) };
             machine.has_network = !sim.dice.chance(offline_odds);
+            if sim.is_gentle {
+                machine.storage =
+                    Storage { straggle_odds: 0.0, error_odds: 0.0, ..machine.storage };
+            }
+            if sim.dice.chance(0.5) {
+                machine.overload =
+                    Thresholds { latency: None, load: Load { cpu: Some(9000), ..Load::default() } };
+            }
+            machine.has_journal = !sim.is_gentle && sim.dice.chance(journal_odds);
+            // Somebody must be able to replay, or a death would rightly block for ever.
+            let can_replay = number == 0 || sim.dice.chance(0.5);
+            machine.replay_time = can_replay.then(|| sim.dice.pick(&[BEAT / 100, BEAT * 3]));
+            machine.replay_failure_odds = sim.dice.pick(&[0.0, 0.3]);
         }
         let (setup, weather) = (sim.setup, sim.weather);
         sim.note(None, format_args!("{machines} machines, {setup:?}, {weather:?}"));
         let busy: Vec<MachineId> = (0..machines.min(16)).collect();
-        let keep_odds = sim.dice.pick(&[0.0, 0.15, 0.3, 0.6]);
+        let faults: &[Fault] = if sim.is_gentle { &GENTLE_FAULTS } else { &FAULTS };
+        let keep_odds = if sim.is_gentle { 0.5 } else { sim.dice.pick(&[0.1, 0.2, 0.3, 0.6]) };
         let mut chaos = Chaos {
             workload: Workload::new(&mut sim.dice, &busy, BEAT),
             nodes: (0..machines).map(|machine| Chaos::start(sim, machine)).collect(),
             is_healed: false,
-            mix: FAULTS.into_iter().filter(|_| sim.dice.chance(keep_odds)).collect(),
+            mix: faults.iter().copied().filter(|_| sim.dice.chance(keep_odds)).collect(),
             fault_gap: sim.dice.pick(&[BEAT, BEAT * 4, BEAT * 12]),
             faults: 0,
         };
         let span = sim.dice.pick(&[BEAT * 3, BEAT * 15, setup.timings.death() * 2]);
-        let (first, end) = (sim.dice.span(BEAT / 2000, span), sim.now + span);
+        // Either among the joins, or once hosts are old enough to be each other's witnesses.
+        let calm = sim.dice.pick(&[Duration::ZERO, setup.timings.lease + BEAT * 2]);
+        let (first, end) = (calm + sim.dice.span(BEAT / 2000, span), sim.now + calm + span);
+        chaos.workload.starts_at = sim.now + calm;
         sim.alarm(first, FAULT_ALARM);
         chaos.run_until(sim, end, |_, _| false);
         chaos.heal_and_demand_progress(sim);
@@ -231,11 +255,17 @@ impl Chaos {
     fn react(&mut self, sim: &mut Sim, notice: Notice) {
         match notice {
             Notice::Client(client) => self.workload.answered(sim, client),
+            Notice::Node(node) if self.nodes[sim.nodes[node].machine] != node => {}
             Notice::Node(node) => match (sim.nodes[node].machine, sim.nodes[node].life) {
                 (machine, Life::Member) => self.workload.joined(sim, machine),
                 (machine, _) => {
                     let longest = if self.is_healed { BEAT } else { sim.setup.timings.death() * 2 };
-                    let downtime = sim.dice.span(BEAT / 1000, longest);
+                    let least = if sim.nodes[node].join_error.is_some() {
+                        BEAT * 2
+                    } else {
+                        Duration::ZERO
+                    };
+                    let downtime = least + sim.dice.span(BEAT / 1000, longest);
                     sim.alarm(downtime, machine);
                 }
             },
@@ -306,6 +336,7 @@ impl Chaos {
                 sim.isolate(machine, span);
                 sim.stall_storage(machine, span);
             }
+            Saturate => sim.saturate(machine, span),
             JumpWallClock => {
                 let jump = sim.dice.pick(&[-86_400_000, 86_400_000]);
                 sim.jump_wall_clock(machine, jump);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hylock_core::{Ending, Grant, HostId, Mode, Value};
+use hylock_core::{Ending, Grant, HostId, Lapse, Mode, Value};
 
 use crate::clients::ClientId;
 
@@ -13,8 +13,8 @@ pub enum Violation {
     TwoHolders(ClientId, Mode, ClientId, Mode),
     #[error("token order: {0} was granted after the conflicting {1}")]
     TokenOrder(u64, u64),
-    #[error("wrong value: {0:?} was granted, and {1:?} is current")]
-    WrongValue(Value, Value),
+    #[error("wrong value: {0} was granted, and {1} is current")]
+    WrongValue(String, String),
     #[error("abandonment missed: a {0} holder died, and a {1} holder was not told")]
     AbandonmentMissed(Mode, Mode),
     #[error("false abandonment: no writer can have died")]
@@ -25,6 +25,12 @@ pub enum Violation {
     LateWrite(HostId, HostId),
     #[error("early death: host {0} was given up while it could have holders")]
     EarlyDeath(HostId),
+    #[error("the journal of host {0} was replayed by two at once")]
+    TwoReplays(HostId),
+    #[error("a lock that host {0} died holding was granted before its journal was replayed")]
+    UnreplayedJournal(HostId),
+    #[error("a healthy host lost its lease: {0}")]
+    NeedlessLapse(Lapse),
     #[error("a host's timer is always due")]
     Spin,
     #[error("no progress: {0}")]
@@ -98,7 +104,10 @@ impl Checker {
         if mode.conflicts_with(Mode::ProtectedWrite) {
             let is_possible = has_damage || lock.possible_values.contains(&value);
             if value != lock.value && !(abandoned && is_possible) {
-                return Err(Violation::WrongValue(value, lock.value));
+                return Err(Violation::WrongValue(
+                    format!("{value:?}"),
+                    format!("{:?}", lock.value),
+                ));
             }
         }
         self.granted_too_late(name, grant);
@@ -194,7 +203,7 @@ mod tests {
         checker.value_set("a", value);
         checker.ended("a", 0, Ending::Normal);
         let caught = checker.granted("a", 1, grant(Mode::Shared, 6));
-        assert_eq!(caught, Err(Violation::WrongValue(Value::default(), value)));
+        assert_eq!(caught, Err(Violation::WrongValue(r#""""#.into(), r#""new""#.into())));
     }
 
     #[test]

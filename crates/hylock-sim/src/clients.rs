@@ -89,7 +89,14 @@ impl Sim {
 
     fn end(&mut self, client: ClientId, ending: Ending) {
         let state = &mut self.clients[client];
-        if state.holds.take().is_some() {
+        if let Some(mode) = state.holds.take() {
+            let node = &self.nodes[state.node];
+            if ending == Ending::Abandoned
+                && mode.writes()
+                && self.machines[node.machine].has_journal
+            {
+                self.replays.owe(node.id(), &state.name, mode);
+            }
             state.stopped_at = Some(self.now);
             self.checker.ended(&state.name, client, ending);
         }
@@ -189,7 +196,10 @@ impl Sim {
                 state.grant = Some((grant, self.now));
                 if !state.is_releasing {
                     state.holds = Some(grant.mode);
-                    check = self.checker.granted(&state.name, client, grant);
+                    check = self
+                        .checker
+                        .granted(&state.name, client, grant)
+                        .and(self.replays.check_grant(&state.name, grant.mode));
                 } else {
                     self.checker.granted_too_late(&state.name, grant);
                 }

@@ -24,6 +24,7 @@ impl Sim {
         if state.life != Life::Ended {
             (state.life, state.host) = (Life::Vanished, None);
             if state.deadline.is_none() || state.guard_has_fired {
+                self.stop_replays(node);
                 self.lose_clients(node);
             }
             self.note(Some(node), format_args!("FAULT: vanishes"));
@@ -38,6 +39,7 @@ impl Sim {
             if self.nodes[node].machine == machine && self.nodes[node].life == Life::Vanished {
                 self.note(Some(node), format_args!("is rebooted"));
                 self.disk.flights.retain(|_, flight| flight.node != node);
+                self.stop_replays(node);
                 self.lose_clients(node);
                 self.guard_exits(node);
             }
@@ -62,6 +64,12 @@ impl Sim {
     pub fn fail_storage(&mut self, machine: MachineId, span: Duration) {
         self.note(None, format_args!("FAULT: storage of machine {machine} fails for {span:?}"));
         self.machines[machine].storage.failing_until = self.now + span;
+    }
+
+    /// Has a machine's kernel report the highest load of every kind.
+    pub fn saturate(&mut self, machine: MachineId, span: Duration) {
+        self.note(None, format_args!("FAULT: machine {machine} is saturated for {span:?}"));
+        self.machines[machine].saturated_until = self.now + span;
     }
 
     /// Loses the messages of one machine to another, but not the other way.
@@ -93,7 +101,10 @@ impl Sim {
         self.nodes.iter().enumerate().all(|(id, node)| {
             let is_gone = matches!(node.life, Life::Vanished | Life::Ended);
             node.tenure.is_none_or(|tenure| tenure.host.slot != slot)
-                || (is_gone && node.clients.is_empty() && !self.disk.is_writing(id))
+                || (is_gone
+                    && node.clients.is_empty()
+                    && !self.replays.is_running_on(id)
+                    && !self.disk.is_writing(id))
         })
     }
 
@@ -107,6 +118,7 @@ impl Sim {
                 self.overwrite(*offset, bytes);
             }
         }
+        self.replays.override_slot(slot);
         !writes.is_empty()
     }
 

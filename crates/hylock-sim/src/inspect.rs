@@ -23,6 +23,8 @@ pub struct Counts {
     /// I/Os to join, leave or stop.
     pub membership: u64,
     pub lock_messages: u64,
+    pub beats: u64,
+    pub acks: u64,
 }
 
 impl Counts {
@@ -40,8 +42,12 @@ impl Counts {
         }
     }
 
-    pub(crate) fn add_message(&mut self, _: &Message) {
-        self.lock_messages += 1;
+    pub(crate) fn add_message(&mut self, message: &Message) {
+        *match message {
+            Message::Lock { .. } => &mut self.lock_messages,
+            Message::Beat(_) => &mut self.beats,
+            Message::Ack { .. } => &mut self.acks,
+        } += 1;
     }
 }
 
@@ -52,6 +58,7 @@ impl fmt::Display for Told<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             Action::Tenure(tenure) => write!(f, "tries to become {}", tenure.host),
+            Action::Report(report) => write!(f, "logs: {report}"),
             other => write!(f, "{other:?}"),
         }
     }
@@ -144,13 +151,14 @@ impl Sim {
         }
     }
 
-    fn could_have_holders(&self, host: HostId) -> bool {
+    pub(crate) fn could_have_holders(&self, host: HostId) -> bool {
         let Some(node) = self.by_host.get(&host).map(|&node| &self.nodes[node]) else {
             return false;
         };
         let clock = self.machines[node.machine].clock(self.now);
         let has_lease = node.deadline.is_some_and(|it| clock < it + self.setup.timings.grace);
         (node.life == Life::Member && has_lease)
+            || self.replays.is_running_on(self.by_host[&host])
             || node.clients.values().any(|&client| self.clients[client].holds.is_some())
     }
 }

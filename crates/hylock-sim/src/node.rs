@@ -7,7 +7,7 @@ use std::time::Duration;
 use hylock_core::format::{Contact, Profile};
 use hylock_core::{
     Action, Bytes, Config, Handle, Host, HostId, Instant, IoFailed, JoinError, Lapse, Purpose,
-    Step, Stopper, Tenure, Uuid,
+    Report, Step, Stopper, Tenure, Uuid,
 };
 
 use crate::checker::Violation;
@@ -40,6 +40,8 @@ pub struct Node {
     pub join_error: Option<JoinError>,
     pub has_cleared_marks: bool,
     pub counts: Counts,
+    /// What it has logged, and the true time of each line.
+    pub reports: Vec<(Instant, Report)>,
     /// The last one that its guard was told, by its machine's clock.
     pub deadline: Option<Instant>,
     pub(crate) host: Option<Box<Host>>,
@@ -81,12 +83,15 @@ impl Sim {
                 name: Bytes::truncating(&home.name),
                 machine: machine as u64,
                 contact: Contact { addresses, ..Contact::default() },
+                journal: Bytes::truncating(if home.has_journal { &home.name } else { "" }),
                 ..Profile::default()
             },
             seed: Uuid(self.dice.bits().to_le_bytes()),
             former_owners: home.former_owners.clone(),
             wait_for_slot: true,
             only_slot: None,
+            overload: home.overload,
+            can_replay: home.replay_time.is_some(),
             token_window: self.setup.token_window,
         };
         adjust(&mut config);
@@ -98,6 +103,7 @@ impl Sim {
             join_error: None,
             has_cleared_marks: false,
             counts: Counts::default(),
+            reports: Vec::new(),
             deadline: None,
             host: Some(Box::new(host)),
             tenure: None,
@@ -144,8 +150,13 @@ impl Sim {
             Input::Timer if self.nodes[node].timer > self.now => {}
             Input::Timer => {
                 self.nodes[node].timer = Instant::NEVER;
-                let unix_ms = self.unix_ms(self.nodes[node].machine);
-                self.drive(node, |host, now| host.set_wall_clock(now, unix_ms));
+                let machine = self.nodes[node].machine;
+                let (unix_ms, load) =
+                    (self.unix_ms(machine), self.machines[machine].load_at(self.now));
+                self.drive(node, |host, now| {
+                    host.set_wall_clock(now, unix_ms);
+                    host.handle_load(now, load);
+                });
             }
             Input::IoEnded(id) => {
                 let flight = self.disk.flights.remove(&id).expect("an I/O ends once");
@@ -170,6 +181,9 @@ impl Sim {
                 self.drive(node, |host, now| host.handle_link_closed(now, peer));
             }
             Input::Call(client, call) => self.make_call(client, call),
+            Input::ReplayEnded(dead, succeeded) => {
+                self.drive(node, |host, now| host.replay_ended(now, dead, succeeded));
+            }
             Input::Leave => {
                 self.note(Some(node), format_args!("begins to leave"));
                 if self.nodes[node].life != Life::Lapsed {
@@ -235,9 +249,16 @@ impl Sim {
             | Action::Released(_) => {
                 self.answer_client(node, action);
             }
+            Action::Report(report) => state.reports.push((self.now, report)),
+            Action::Replay(replay) => self.start_replay(node, replay.host),
             Action::MarksCleared => state.has_cleared_marks = true,
             Action::Lapsed(why) => {
                 (state.life, state.lapse) = (Life::Lapsed, Some(why));
+                self.require(if self.is_gentle {
+                    Err(Violation::NeedlessLapse(why))
+                } else {
+                    Ok(())
+                });
                 self.checker.something_died();
                 self.stop_holders(node);
                 self.notices.push_back(Notice::Node(node));
@@ -275,7 +296,8 @@ impl Sim {
         state.guard_has_fired = true;
         let (machine, grace) = (&self.machines[state.machine], self.setup.timings.grace);
         let told_at = machine.clock(self.now).min(state.deadline.unwrap_or(Instant::NEVER));
-        let has_holders = state.clients.values().any(|&it| self.clients[it].holds.is_some());
+        let has_holders = state.clients.values().any(|&it| self.clients[it].holds.is_some())
+            || self.replays.is_running_on(node);
         let taken = match has_holders {
             true if self.dice.chance(0.5) => grace - Duration::from_micros(1),
             true => self.dice.span(Duration::from_millis(1), grace),
@@ -285,13 +307,16 @@ impl Sim {
     }
 
     pub(crate) fn end_holders(&mut self, node: NodeId) {
+        self.stop_replays(node);
         self.lose_clients(node);
         self.start_stopper(node);
     }
 
     fn start_stopper(&mut self, node: NodeId) {
         let state = &mut self.nodes[node];
-        let is_quiet = state.clients.is_empty() && !self.disk.is_writing(node);
+        let is_quiet = state.clients.is_empty()
+            && !self.replays.is_running_on(node)
+            && !self.disk.is_writing(node);
         if state.life == Life::Killed && is_quiet && state.stopper.is_none() {
             let Some(tenure) = state.tenure else { return self.guard_exits(node) };
             let (stopper, io) = Stopper::start(self.superblock.layout(), tenure);

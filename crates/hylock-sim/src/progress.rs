@@ -19,10 +19,12 @@ fn demand(sim: &mut Sim, holds: bool, what: &str) {
 impl Chaos {
     pub(crate) fn heal_and_demand_progress(&mut self, sim: &mut Sim) {
         let calm_at = self.heal(sim);
-        let limit = calm_at + sim.patience() * 2;
+        self.run_until(sim, calm_at, |_, _| false);
+        // A journal needs a member that can replay it.
+        self.demand_members(sim);
+        let limit = sim.now + sim.patience() * 2;
         let all_answered = self.run_until(sim, limit, |chaos, sim| chaos.workload.is_idle(sim));
         demand(sim, all_answered, "a request was never answered");
-        self.run_until(sim, calm_at, |_, _| false);
         self.demand_members(sim);
 
         let nodes: Vec<NodeId> = self.nodes.iter().copied().take(4).collect();
@@ -69,7 +71,8 @@ impl Chaos {
             machine.storage = Storage { straggle_odds: 0.0, error_odds: 0.0, ..it };
             straggle = straggle.max(delayed(it.straggle_odds, it.straggle));
             ends.extend([it.writes_held_until, it.reads_held_until, it.answers_held_until]);
-            ends.extend([it.failing_until, machine.isolated_until]);
+            ends.extend([it.failing_until, machine.isolated_until, machine.saturated_until]);
+            machine.replay_failure_odds = 0.0;
             ends.extend(machine.cut_until.values());
         }
         ends.extend(sim.nodes.iter().map(|node| node.paused_until));

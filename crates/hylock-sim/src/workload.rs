@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use hylock_core::Mode;
+use hylock_core::{Instant, Mode};
 
 use crate::clients::ClientId;
 use crate::dice::Dice;
@@ -34,6 +34,7 @@ pub(crate) struct Workload {
     values: u64,
     /// How many more requests the agents will make.
     pub requests_left: u32,
+    pub starts_at: Instant,
 }
 
 impl Workload {
@@ -63,6 +64,7 @@ impl Workload {
             by_client: BTreeMap::new(),
             alarms: 0,
             values: 0,
+            starts_at: Instant::default(),
             requests_left: dice.pick(&[15, 40, 100]),
         }
     }
@@ -156,6 +158,6 @@ impl Workload {
         let tag = Workload::FIRST_ALARM + self.alarms * self.agents.len() + agent;
         self.agents[agent].alarm = tag;
         let pause = sim.dice.span(Duration::from_micros(20), self.pace);
-        sim.alarm(pause, tag);
+        sim.alarm((self.starts_at - sim.now) + pause, tag);
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use hylock_core::format::{Arrangement, Geometry, Layout, Primitive, Superblock};
-use hylock_core::{HostId, Instant, Message, TOKEN_WINDOW, Timings, Uuid};
+use hylock_core::{HostId, Instant, Load, Message, TOKEN_WINDOW, Thresholds, Timings, Uuid};
 
 use crate::checker::{Checker, Violation};
 use crate::clients::{Call, Client, ClientId};
@@ -13,6 +13,7 @@ use crate::dice::Dice;
 use crate::disk::{Disk, Storage};
 use crate::network::Weather;
 use crate::node::{Node, NodeId};
+use crate::replays::Replays;
 
 /// The lockspace and the physics of a run.
 #[derive(Clone, Copy, Debug)]
@@ -51,6 +52,17 @@ pub struct Machine {
     pub name: String,
     pub storage: Storage,
     pub has_network: bool,
+    /// When its nodes count as overloaded.
+    pub overload: Thresholds,
+    /// What its kernel reports.
+    pub load: Load,
+    /// Whether its nodes publish a journal pointer.
+    pub has_journal: bool,
+    /// The longest that its replayer takes, if it has one.
+    pub replay_time: Option<Duration>,
+    pub replay_failure_odds: f64,
+    /// Every signal is at its highest until then.
+    pub(crate) saturated_until: Instant,
     /// Milliseconds by which its time of day is wrong.
     pub wall_error: i64,
     pub(crate) isolated_until: Instant,
@@ -63,6 +75,12 @@ pub struct Machine {
 }
 
 impl Machine {
+    pub(crate) fn load_at(&self, now: Instant) -> Load {
+        let full = Some(10_000);
+        let saturated = Load { cpu: full, memory: full, io: full, average: full };
+        if now < self.saturated_until { saturated } else { self.load }
+    }
+
     pub(crate) fn clock(&self, now: Instant) -> Instant {
         Instant(self.boot + (u128::from(now.0) * u128::from(self.rate) / 1_000_000) as u64)
     }
@@ -81,6 +99,8 @@ pub(crate) enum Event {
     Node(NodeId, Input),
     GuardWakes(NodeId),
     HoldersEnd(NodeId),
+    /// The replay with this number.
+    ReplayEnds(usize),
     Alarm(usize),
 }
 
@@ -90,6 +110,7 @@ pub(crate) enum Input {
     Message { from: HostId, message: Message, tries: u8 },
     LinkClosed(HostId),
     Call(ClientId, Call),
+    ReplayEnded(HostId, bool),
     Leave,
 }
 
@@ -108,6 +129,7 @@ pub struct Sim {
     pub machines: Vec<Machine>,
     pub nodes: Vec<Node>,
     pub clients: Vec<Client>,
+    pub replays: Replays,
     pub(crate) now: Instant,
     pub(crate) superblock: Superblock,
     pub(crate) dice: Dice,
@@ -115,6 +137,8 @@ pub struct Sim {
     pub(crate) checker: Checker,
     pub(crate) notices: VecDeque<Notice>,
     pub(crate) by_host: BTreeMap<HostId, NodeId>,
+    /// No fault of this run may cost a lease.
+    pub(crate) is_gentle: bool,
     pub(crate) steps: u64,
     events: BTreeMap<(Instant, u64), Event>,
     scheduled: u64,
@@ -138,6 +162,7 @@ impl Sim {
             machines: Vec::new(),
             nodes: Vec::new(),
             clients: Vec::new(),
+            replays: Replays::default(),
             now: Instant::default(),
             superblock,
             dice,
@@ -145,6 +170,7 @@ impl Sim {
             checker: Checker::default(),
             notices: VecDeque::new(),
             by_host: BTreeMap::new(),
+            is_gentle: false,
             steps: 0,
             events: BTreeMap::new(),
             scheduled: 0,
@@ -168,6 +194,12 @@ impl Sim {
             name: name.into(),
             storage: Storage::default(),
             has_network: true,
+            overload: Thresholds::usual(&self.setup.timings),
+            load: Load::default(),
+            has_journal: false,
+            replay_time: None,
+            replay_failure_odds: 0.0,
+            saturated_until: Instant::default(),
             wall_error: 0,
             isolated_until: Instant::default(),
             cut_until: BTreeMap::new(),
@@ -230,6 +262,7 @@ impl Sim {
             Event::Node(node, input) => self.input(node, input),
             Event::GuardWakes(node) => self.guard_wakes(node),
             Event::HoldersEnd(node) => self.end_holders(node),
+            Event::ReplayEnds(replay) => self.finish_replay(replay),
             Event::Alarm(tag) => self.notices.push_back(Notice::Alarm(tag)),
         }
         true

@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligne
 
 use super::sector::{HEADER_LENGTH, Kind, counter, split, variant};
 use super::{Damage, Layout};
-use crate::{Bytes, HostId, Io, Slot, Uuid};
+use crate::{Bytes, Channel, HostId, Io, Pace, Slot, Uuid};
 
 /// The longest name of a host, in bytes.
 pub const HOST_NAME_MAX: usize = 64;
@@ -18,6 +18,9 @@ pub const ADDRESSES_MAX: usize = 4;
 pub const WITNESSES_MAX: usize = 4;
 /// The most accusations that a host can publish at once.
 pub const ACCUSATIONS_MAX: usize = 6;
+
+/// Where a host's journal is, in whatever form its replayers understand.
+pub type Journal = Bytes<32>;
 
 /// What a slot's latest host says of itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -54,7 +57,7 @@ pub struct Profile {
     /// How to reach it.
     pub contact: Contact,
     /// Where its journal is. If set, its claims stand until a breaker has replayed it.
-    pub journal: Bytes<32>,
+    pub journal: Journal,
     /// Whatever the application wants to say of its host.
     pub application: Bytes<16>,
 }
@@ -107,8 +110,12 @@ pub struct Heartbeat {
     pub ceiling: u64,
     /// At least every token drawn by an earlier host of this slot that died.
     pub dead_ceiling: u64,
-    /// The host beats over the network, and pulses seldom.
-    pub overloaded: bool,
+    /// Whether the host is overloaded, and how it beats.
+    pub pace: Pace,
+    /// For display: how often its state or its channel has changed.
+    pub switches: u32,
+    /// For display: when one last did, as `written_at` counts, or 0.
+    pub switched_at: u64,
     /// Others may name it as a witness.
     pub may_witness: bool,
     /// It has met damage in its wanted rows: every host should check its own cell there.
@@ -173,7 +180,9 @@ struct Raw {
     name_length: u8,
     journal_length: u8,
     application_length: u8,
-    spare: [u8; 23],
+    switches: U32,
+    switched_at: U64,
+    spare: [u8; 19],
     witnesses: [RawHost; WITNESSES_MAX],
     accusations: [RawAccusation; ACCUSATIONS_MAX],
     addresses: [RawAddress; ADDRESSES_MAX],
@@ -182,7 +191,6 @@ struct Raw {
     name: [u8; HOST_NAME_MAX],
     journal: [u8; 32],
     application: [u8; 16],
-    end: [u8; 8],
 }
 
 const _: () = assert!(HEADER_LENGTH + size_of::<Raw>() == 512);
@@ -190,6 +198,8 @@ const _: () = assert!(HEADER_LENGTH + size_of::<Raw>() == 512);
 const OVERLOADED: u8 = 1;
 const MAY_WITNESS: u8 = 2;
 const WANTS_REPAIR: u8 = 4;
+const SLOW: u8 = 8;
+const OFF_DISK: u8 = 16;
 
 impl Heartbeat {
     /// The heartbeat of `slot`, out of the bytes read from an offset.
@@ -210,7 +220,13 @@ impl Heartbeat {
             pulse: counter(raw.pulse)?,
             ceiling: counter(raw.ceiling)?,
             dead_ceiling: counter(raw.dead_ceiling)?,
-            overloaded: raw.flags & OVERLOADED != 0,
+            pace: Pace {
+                is_overloaded: raw.flags & OVERLOADED != 0,
+                is_slow: raw.flags & SLOW != 0,
+                channel: if raw.flags & OFF_DISK != 0 { Channel::Network } else { Channel::Disk },
+            },
+            switches: raw.switches.get(),
+            switched_at: raw.switched_at.get(),
             may_witness: raw.flags & MAY_WITNESS != 0,
             wants_repair: raw.flags & WANTS_REPAIR != 0,
             witnesses: raw.witnesses.iter().filter_map(|host| host.get()).collect(),
@@ -250,7 +266,11 @@ impl Heartbeat {
             network: profile.contact.network.into(),
             pid: profile.pid.into(),
             state: self.state as u8,
-            flags: (u8::from(self.overloaded) * OVERLOADED)
+            switches: self.switches.into(),
+            switched_at: self.switched_at.into(),
+            flags: (u8::from(self.pace.is_overloaded) * OVERLOADED)
+                | (u8::from(self.pace.is_slow) * SLOW)
+                | (u8::from(self.pace.channel == Channel::Network) * OFF_DISK)
                 | (u8::from(self.may_witness) * MAY_WITNESS)
                 | (u8::from(self.wants_repair) * WANTS_REPAIR),
             name_length: profile.name.len() as u8,

@@ -61,6 +61,11 @@ pub enum GeometryError {
     /// Longer than any name.
     #[error("lock names cannot be {0} bytes long\nhelp: choose between 1 and {NAME_MAX}")]
     NameLength(usize),
+    /// More rows than a table can have.
+    #[error(
+        "so many locks with such long names do not fit one lockspace\nhelp: spread them over several"
+    )]
+    TooLarge,
     /// Rows or cells that no `format` makes.
     #[error("the table has an impossible shape")]
     Table,
@@ -99,7 +104,7 @@ impl Geometry {
             rows += rows / 16 + 1;
         }
         let geometry = Geometry { rows, ..self };
-        geometry.check().map(|()| geometry).map_err(|_| GeometryError::Locks(locks))
+        geometry.check().map(|()| geometry).map_err(|_| GeometryError::TooLarge)
     }
 
     pub(super) fn check(&self) -> Result<(), GeometryError> {

@@ -72,9 +72,7 @@ struct Raw {
     cell_sectors: u8,
     arrangement: u8,
     primitive: u8,
-    /// Beats to the slow beat of an overloaded lockspace.
-    slow_beats: u8,
-    padding: [u8; 2],
+    padding: [u8; 3],
     /// Nanoseconds: beat, lease, grace, ride-through, keep, and quarantine or 0.
     periods: [U64; 6],
     spare: [u8; 408],
@@ -110,8 +108,7 @@ impl Superblock {
             cell_sectors: self.geometry.cell_sectors as u8,
             arrangement: self.geometry.arrangement as u8,
             primitive: self.primitive as u8,
-            slow_beats: 3,
-            padding: [0; 2],
+            padding: [0; 3],
             periods: periods.map(|period| (period.as_nanos() as u64).into()),
             spare: [0; 408],
         };

@@ -6,6 +6,7 @@
 
 mod allowance;
 mod asking;
+mod damage;
 mod holding;
 mod lock;
 mod own_cell;
@@ -75,7 +76,7 @@ impl Table {
     }
 
     pub fn handle_message(&mut self, cx: &mut Context, from: HostId, message: Message) {
-        let Message::Lock { name, request, time, says } = message;
+        let Message::Lock { name, request, time, says } = message else { return };
         let highest = match &says {
             Says::Ask { ticket, .. } => ticket.time,
             Says::Granted { clock, facts } => facts.dead.max(*clock),
@@ -172,6 +173,10 @@ impl Table {
             None if cx.is_leaving => {}
             None => cx.actions.push_back(Action::MarksCleared),
         }
+    }
+
+    pub fn is_writing(&self, handle: Handle) -> bool {
+        self.rows.get(&handle.row).is_some_and(|row| row.is_writing(handle))
     }
 
     pub fn has_waiters(&self) -> bool {

@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
+use super::damage::{BAD_READS_FOR_DAMAGE, Suspects};
 use super::lock::{Lock, Needs, Room};
 use super::own_cell::{OwnCell, Write, all_sectors, find_or_add};
 use super::sighting::RowView;
 use crate::context::Context;
 use crate::format::{RowImage, RowLayout};
 use crate::{Handle, Instant, IoResult, Purpose, Refusal};
-
-/// A read that races a write may be torn. This many in a row are damage.
-const BAD_READS_FOR_DAMAGE: u8 = 3;
 
 /// Reads that follow each other at once, before the pauses begin to double from the shortest.
 const PROMPT_READS: u32 = 2;
@@ -40,7 +38,9 @@ pub(super) struct Row {
     read_ended_at: Instant,
     /// Reads since the last event that was reason to hurry.
     reads: u32,
-    bad_reads: u8,
+    /// Reads in a row that found the cell unsound while it was being loaded.
+    bad_loads: u8,
+    suspects: Suspects,
     /// The cell is to be read and mended, whatever the locks need.
     wants_inspection: bool,
     wants_marks_cleared: bool,
@@ -63,7 +63,8 @@ impl Row {
             reading: None,
             read_ended_at: Instant::default(),
             reads: 0,
-            bad_reads: 0,
+            bad_loads: 0,
+            suspects: Suspects::default(),
             wants_inspection: false,
             wants_marks_cleared: false,
             display_at: Instant::NEVER,
@@ -81,6 +82,11 @@ impl Row {
 
     pub fn find_handle(&self, handle: Handle) -> Option<usize> {
         self.locks.iter().position(|lock| lock.queue.has(handle))
+    }
+
+    pub fn is_writing(&self, handle: Handle) -> bool {
+        let mut holds = self.locks.iter().flat_map(|lock| &lock.queue.holds);
+        holds.any(|hold| hold.handle == handle && hold.mode.writes())
     }
 
     pub fn has_waiters(&self) -> bool {
@@ -251,10 +257,8 @@ impl Row {
     fn learn(&mut self, cx: &mut Context, image: &RowImage<'_>, reading: Reading) {
         let mut cells: Vec<_> = image.cells().map(|it| (it.damage().is_some(), it)).collect();
         let (own_is_damaged, own) = cells.remove(cx.me.slot.into());
-        let others_are_damaged = cells.iter().any(|(is_damaged, _)| *is_damaged);
-        let is_bad = others_are_damaged || (own_is_damaged && !self.cell.is_loaded);
-        self.bad_reads = if is_bad { self.bad_reads.saturating_add(1) } else { 0 };
-        let damage_lasts = self.bad_reads >= BAD_READS_FOR_DAMAGE;
+        let unsound = cells.iter().filter(|(is_damaged, _)| *is_damaged).map(|(_, cell)| cell.slot);
+        self.suspects.update(cx, unsound, reading.observations);
         let sectors = cells.iter().flat_map(|(_, cell)| cell.sound_sectors());
         cx.tokens.raise(sectors.map(|sector| sector.header.clock).max().unwrap_or(0));
         let own_band = RowLayout::band_of(cx.me.slot);
@@ -263,7 +267,9 @@ impl Row {
 
         if self.cell.is_loaded && !reading.overlaps_write {
             self.needs.urgent |= self.cell.sectors_to_mend(&own);
-        } else if !self.cell.is_loaded && (!own_is_damaged || damage_lasts) {
+        } else if !self.cell.is_loaded && own_is_damaged && self.bad_loads < BAD_READS_FOR_DAMAGE {
+            self.bad_loads += 1;
+        } else if !self.cell.is_loaded {
             self.cell.load(cx, image, &own, &mut self.locks, &mut self.needs);
             self.reads = 0;
         }
@@ -274,12 +280,12 @@ impl Row {
 
         let cells = cells.into_iter().map(|(is_damaged, cell)| (cell, is_damaged)).collect();
         let Reading { observations, scan, .. } = reading;
-        let view = RowView { cells, observations, scan, damage_lasts };
+        let view = RowView { cells, observations, scan, suspects: &self.suspects };
         for lock in self.locks.iter_mut().filter(|lock| lock.is_being_read) {
             lock.read_ended(cx, &view, &mut self.needs);
-            lock.wants_reread |= others_are_damaged && !lock.queue.waiters.is_empty();
+            lock.wants_reread |= !self.suspects.is_empty() && !lock.queue.waiters.is_empty();
         }
-        if others_are_damaged && damage_lasts && self.has_waiters() {
+        if self.suspects.any_lasts() && self.has_waiters() {
             cx.flag_damage(self.number);
             cx.scans.request(self.pause(cx));
         }

@@ -3,6 +3,7 @@
 //! A claim is void only if its host was known to have ended before the read *started*: a read
 //! that started sooner could have missed that host's last writes.
 
+use super::damage::Suspects;
 use super::lock::{Lock, Needs, draw_ticket};
 use crate::context::Context;
 use crate::format::{Cell, Claim, Entry, Want};
@@ -15,8 +16,7 @@ pub(super) struct RowView<'a> {
     pub observations: u64,
     /// The number of the last scan that had completed.
     pub scan: u64,
-    /// Enough reads in a row have shown damage for it not to be a torn read.
-    pub damage_lasts: bool,
+    pub suspects: &'a Suspects,
 }
 
 #[derive(Default)]
@@ -144,7 +144,7 @@ impl Lock {
     /// then whoever takes it next will see that claim. It may hide a value or a death too.
     fn sight_damage(&self, cx: &Context, view: &RowView<'_>, slot: Slot, sighting: &mut Sighting) {
         let host = cx.roster.latest(slot);
-        let is_vacant = view.damage_lasts
+        let is_vacant = view.suspects.is_certain(slot, view.scan)
             && self.stake.is_some_and(|stake| view.scan > stake.relied_at_scan)
             && cx.roster.standing(slot) != Standing::Damaged
             && is_void(cx, self.name.as_bytes(), host, view.observations);

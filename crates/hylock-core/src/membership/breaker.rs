@@ -1,56 +1,86 @@
-//! Breaks dead hosts: under the slot's reserved lock, BREAKING and then CLEAR.
+//! Breaks dead hosts: under the slot's reserved lock, BREAKING, the journal's replay, and CLEAR.
 //!
 //! Only CLEAR voids a host's claims. A breaker may die at any step, and the next one starts over.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::context::Context;
 use crate::format::{Release, Stage, Verdict};
 use crate::locks::Table;
-use crate::{Action, Ending, Handle, Holder, Instant, LockName, Mode, Purpose, Slot, Standing};
+use crate::{
+    Action, Ending, Handle, Holder, HostId, Instant, LockName, Mode, Purpose, Replay, Report, Slot,
+    Standing,
+};
 
 /// How many hosts take turns before all the rest try at once.
-const TURNS: u32 = 3;
+const TURNS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Case {
-    Due(Instant),
+    /// This host's turn comes then, or as soon as something here waits.
+    Queued(Instant),
+    /// The last try failed.
+    Resting(Instant),
     Asking(Handle),
     /// The lock is held. A scan numbered above this will show what the last holder left.
     Scanning(Handle, u64),
     Writing(Handle, Verdict),
+    Replaying(Handle, Verdict),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Breaker {
     cases: BTreeMap<Slot, Case>,
+    can_replay: bool,
+    /// Hosts whose journals have been reported as waiting.
+    unreplayed: BTreeSet<HostId>,
 }
 
 impl Breaker {
+    pub fn new(can_replay: bool) -> Breaker {
+        Breaker { cases: BTreeMap::new(), can_replay, unreplayed: BTreeSet::new() }
+    }
+
     pub fn is_idle(&self) -> bool {
         self.cases.is_empty()
     }
 
+    /// The dead hosts whose journals this host is replaying.
+    pub fn replays(&self) -> impl Iterator<Item = HostId> {
+        self.cases.iter().filter_map(|(&slot, case)| match case {
+            Case::Replaying(_, verdict) => Some(HostId { slot, generation: verdict.generation }),
+            _ => None,
+        })
+    }
+
     pub fn next_timer(&self) -> Instant {
-        let due = |case: &Case| if let Case::Due(at) = case { Some(*at) } else { None };
-        self.cases.values().filter_map(due).min().unwrap_or(Instant::NEVER)
+        let due = |case: &Case| match *case {
+            Case::Queued(at) | Case::Resting(at) => at,
+            _ => Instant::NEVER,
+        };
+        self.cases.values().map(due).min().unwrap_or(Instant::NEVER)
     }
 
     pub fn after_scan(&mut self, cx: &mut Context, table: &mut Table) {
+        self.unreplayed.retain(|&host| !cx.roster.has_ended(host));
         for slot in cx.roster.slots() {
-            match (self.cases.get(&slot).copied(), next_verdict(cx, slot)) {
+            match (self.cases.get(&slot).copied(), self.next_verdict(cx, slot)) {
+                (None | Some(Case::Queued(_)), Some(_))
+                    if table.has_waiters() && !cx.is_leaving =>
+                {
+                    self.cases.insert(slot, Case::Queued(cx.now));
+                }
                 (None, Some(_)) if !cx.is_leaving => {
-                    self.cases.insert(slot, Case::Due(cx.now + turn(cx, table)));
+                    self.cases.insert(slot, Case::Queued(cx.now + turn(cx)));
                 }
                 (Some(Case::Scanning(handle, scan)), Some(verdict))
                     if cx.scans.completed() > scan =>
                 {
                     self.write(cx, slot, handle, verdict);
                 }
-                (Some(Case::Due(_) | Case::Asking(_) | Case::Scanning(..)), None) => {
-                    self.close(cx, table, slot);
-                }
+                (Some(Case::Writing(..) | Case::Replaying(..)), _) => {}
+                (Some(_), None) => self.close(cx, table, slot),
                 _ => {}
             }
         }
@@ -62,9 +92,9 @@ impl Breaker {
         }
         for (slot, case) in self.cases.clone() {
             match case {
-                Case::Writing(..) => {}
+                Case::Writing(..) | Case::Replaying(..) => {}
                 _ if cx.is_leaving => self.close(cx, table, slot),
-                Case::Due(at) if at <= cx.now => {
+                Case::Queued(at) | Case::Resting(at) if at <= cx.now => {
                     let (name, holder) = (LockName::for_breaking(slot), Holder::default());
                     let handle = table.lock(cx, name.as_bytes(), Mode::Exclusive, false, holder);
                     self.cases.insert(slot, Case::Asking(handle));
@@ -84,7 +114,7 @@ impl Breaker {
                 Case::Scanning(handle, cx.scans.started())
             } else {
                 // Too many hosts have died at once for one cell.
-                Case::Due(cx.retry_at())
+                Case::Resting(cx.retry_at())
             };
         }
     }
@@ -93,57 +123,92 @@ impl Breaker {
         let Some(&Case::Writing(handle, verdict)) = self.cases.get(&slot) else {
             unreachable!("a verdict was in flight");
         };
-        if ok && verdict.stage == Stage::Breaking {
-            return self.write(cx, slot, handle, Verdict { stage: Stage::Clear, ..verdict });
+        let host = HostId { slot, generation: verdict.generation };
+        let profile =
+            cx.roster.heartbeat(slot).filter(|_| !cx.roster.has_ended(host)).map(|it| &it.profile);
+        match (verdict.stage, profile) {
+            _ if !ok => {}
+            (Stage::Clear, _) => cx.actions.push_back(Action::Report(Report::Cleared(host))),
+            (Stage::Breaking, Some(profile)) if !profile.journal.is_empty() => {
+                if self.can_replay && !cx.is_leaving {
+                    let replay = Replay { host, name: profile.name, journal: profile.journal };
+                    cx.actions.push_back(Action::Replay(Box::new(replay)));
+                    self.cases.insert(slot, Case::Replaying(handle, verdict));
+                    return;
+                }
+            }
+            (Stage::Breaking, _) => {
+                return self.write(cx, slot, handle, Verdict { stage: Stage::Clear, ..verdict });
+            }
         }
         // The next scan shows the verdict, or opens the case again.
         self.close(cx, table, slot);
         cx.scans.request(if ok { Duration::ZERO } else { cx.poll_period });
     }
 
+    pub fn replay_ended(&mut self, cx: &mut Context, table: &mut Table, dead: HostId, ok: bool) {
+        let Some(&Case::Replaying(handle, verdict)) = self.cases.get(&dead.slot) else { return };
+        if ok {
+            return self.write(cx, dead.slot, handle, Verdict { stage: Stage::Clear, ..verdict });
+        }
+        self.close(cx, table, dead.slot);
+        self.cases.insert(dead.slot, Case::Resting(cx.now + cx.timings.slow_beat()));
+    }
+
     fn write(&mut self, cx: &mut Context, slot: Slot, handle: Handle, verdict: Verdict) {
+        if verdict.stage == Stage::Breaking {
+            let host = HostId { slot, generation: verdict.generation };
+            cx.actions.push_back(Action::Report(Report::Breaking(host)));
+        }
         self.cases.insert(slot, Case::Writing(handle, verdict));
         cx.start_io(Purpose::Verdict(slot), verdict.write(&cx.layout, slot));
     }
 
     fn close(&mut self, cx: &mut Context, table: &mut Table, slot: Slot) {
-        if let Some(Case::Asking(handle) | Case::Scanning(handle, _) | Case::Writing(handle, _)) =
-            self.cases.remove(&slot)
-        {
-            table.release(cx, handle, Ending::Normal);
+        match self.cases.remove(&slot) {
+            None | Some(Case::Queued(_) | Case::Resting(_)) => {}
+            Some(
+                Case::Asking(it)
+                | Case::Scanning(it, _)
+                | Case::Writing(it, _)
+                | Case::Replaying(it, _),
+            ) => {
+                table.release(cx, it, Ending::Normal);
+            }
         }
+    }
+
+    /// What this host should write in the slot's verdict next, if anything.
+    fn next_verdict(&mut self, cx: &mut Context, slot: Slot) -> Option<Verdict> {
+        let (host, standing) = (cx.roster.latest(slot), cx.roster.standing(slot));
+        let (on_record, ceiling) = (cx.roster.verdict(slot), cx.roster.ceiling(slot));
+        let verdict =
+            |stage, release| Verdict { generation: host.generation, stage, release, ceiling };
+        if let Some(lost) = cx.roster.lost_verdict(slot) {
+            return Some(lost);
+        }
+        if standing == Standing::Broken {
+            let may_release =
+                on_record.release == Release::Withheld && cx.roster.is_past_quarantine(slot);
+            return may_release.then(|| verdict(Stage::Clear, Release::Quarantined));
+        }
+        if !cx.roster.has_died(host) || cx.roster.has_ended(host) {
+            return None;
+        }
+        let has_journal = !cx.roster.heartbeat(slot)?.profile.journal.is_empty();
+        if has_journal && !self.can_replay && on_record.generation >= host.generation {
+            if self.unreplayed.insert(host) {
+                cx.actions.push_back(Action::Report(Report::CannotReplay(host)));
+            }
+            return None;
+        }
+        Some(verdict(Stage::Breaking, Release::Withheld))
     }
 }
 
-/// What the slot's verdict should say next, if anything.
-fn next_verdict(cx: &Context, slot: Slot) -> Option<Verdict> {
-    let heartbeat = cx.roster.heartbeat(slot)?;
-    let verdict = Verdict {
-        generation: heartbeat.generation,
-        stage: Stage::Breaking,
-        release: Release::Withheld,
-        ceiling: cx.roster.ceiling(slot),
-    };
-    let may_release =
-        cx.roster.verdict(slot).release == Release::Withheld && cx.roster.is_past_quarantine(slot);
-    match cx.roster.standing(slot) {
-        // A journal must be replayed before its host's claims are void.
-        Standing::Dead | Standing::Breaking if heartbeat.profile.journal.is_empty() => {
-            Some(verdict)
-        }
-        Standing::Broken if may_release => {
-            Some(Verdict { stage: Stage::Clear, release: Release::Quarantined, ..verdict })
-        }
-        _ => None,
-    }
-}
-
-/// Every host finds a death at about the same time. Those that nothing holds up take turns, in
-/// the order of their slots, so that a large lockspace does not stampede.
-fn turn(cx: &Context, table: &Table) -> Duration {
-    if table.has_waiters() {
-        return Duration::ZERO;
-    }
+/// Every host finds a death at about the same time. They take turns, in the order of their slots,
+/// so that a large lockspace does not stampede.
+fn turn(cx: &Context) -> Duration {
     let ahead = cx.roster.members().take_while(|(host, _)| host.slot < cx.me.slot);
-    cx.timings.beat * 2 * ahead.take(TURNS as usize).count() as u32
+    cx.timings.beat * ahead.take(TURNS).count() as u32
 }

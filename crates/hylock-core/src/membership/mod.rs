@@ -5,13 +5,17 @@ mod door;
 mod forget;
 mod joiner;
 mod lease;
+mod pacer;
 mod stopper;
+mod testimony;
+mod witnesses;
 
 pub(crate) use breaker::Breaker;
 pub use forget::forget;
 pub(crate) use joiner::{Joiner, Joining};
 pub(crate) use lease::Lease;
 pub use stopper::Stopper;
+pub(crate) use witnesses::acks_needed;
 
 use crate::format::{Admission, Knock, Layout};
 use crate::{Io, Tenure};

@@ -5,7 +5,7 @@ use std::sync::{Arc, PoisonError};
 use std::task::Waker;
 use std::time::Duration;
 
-use hylock_core::{HostId, Instant, Lapse};
+use hylock_core::{HostId, Instant, Lapse, Report};
 
 use super::Node;
 use super::setup::Setup;
@@ -20,6 +20,7 @@ pub(super) enum Note {
     WaitingForSlot,
     Joined(HostId),
     Lapsed(Lapse),
+    Report(Report),
     IoFailed(String),
     Unlinked(Error),
     Unrecorded(io::Error),
@@ -102,6 +103,7 @@ impl Node {
             }
             Note::Joined(host) => tracing::info!(?space, %host, "joined"),
             Note::Lapsed(why) => tracing::warn!(?space, "the lease is over: {why}"),
+            Note::Report(report) => tracing::info!(?space, "{report}"),
             Note::IoFailed(failure) => tracing::warn!(?space, "{failure}"),
             Note::Unlinked(error) => tracing::warn!(?space, "doing without the network: {error}"),
             Note::Unrecorded(error) => tracing::warn!(

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hylock_core::format::{Arrangement, Contact, Primitive, Profile, Superblock};
-use hylock_core::{Config, Host, Lapse, TOKEN_WINDOW, Uuid};
+use hylock_core::{Config, Host, Lapse, TOKEN_WINDOW, Thresholds, Uuid};
 use ring::rand::{SecureRandom, SystemRandom};
 
 use super::Node;
@@ -70,6 +70,8 @@ impl Node {
             former_owners: former_owners.clone(),
             wait_for_slot: settings.wait_for_slot,
             only_slot: settings.only_slot,
+            overload: Thresholds::usual(&superblock.timings),
+            can_replay: false,
             token_window: TOKEN_WINDOW,
         };
         let folder = folder.map(Arc::new);

@@ -131,6 +131,8 @@ impl<'a> Step<'a> {
             }
             Action::Joined(me) => self.joined(me),
             Action::MarksCleared => self.wakeups.wakers.extend(node.marks_cleared.set(())),
+            Action::Report(report) => self.note(Note::Report(report)),
+            Action::Replay(_) => unreachable!("this host has no replayer"),
             Action::Lapsed(why) => {
                 self.note(Note::Lapsed(why));
                 self.lose(Error::Lost(why));

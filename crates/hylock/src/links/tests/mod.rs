@@ -140,7 +140,10 @@ impl Peer {
     #[track_caller]
     fn numbers(&self, count: usize) -> Vec<u64> {
         self.inbox.wait_until(|it| it.messages.len() >= count);
-        let number = |(_, Message::Lock { request, .. }): &(HostId, Message)| *request;
+        let number = |(_, message): &(HostId, Message)| match message {
+            Message::Lock { request, .. } => *request,
+            other => panic!("{other} was never sent"),
+        };
         self.inbox.with(|it| it.messages.iter().map(number).collect())
     }
 

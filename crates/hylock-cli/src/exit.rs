@@ -81,6 +81,7 @@ pub fn code_of(error: &Error) -> u8 {
         | Error::Replaced { .. } => DATA,
         Error::RowFull { .. }
         | Error::NoSlot { .. }
+        | Error::NoSignal { .. }
         | Error::NoDirectIo { .. }
         | Error::SectorSize { .. } => UNAVAILABLE,
         Error::Storage { .. } => IO,

@@ -24,6 +24,14 @@ pub struct HostOptions {
     /// Talk to other hosts through the disk alone, which is slower [env: HYLOCK_NO_NETWORK]
     #[arg(long, global = true)]
     pub no_network: bool,
+
+    /// Beat over the network while every one of these signals is above its threshold, such as
+    /// 'cpu>90,io>50', or `off` [env: HYLOCK_OVERLOAD] [default: latency above one beat]
+    ///
+    /// The signals are latency>DURATION (of a heartbeat's write), cpu, memory and io (the kernel's
+    /// pressure over 10 s, in percent), and load (the average over a minute).
+    #[arg(long, global = true, value_name = "SIGNALS")]
+    pub overload: Option<hylock::Overload>,
 }
 
 impl HostOptions {
@@ -38,6 +46,9 @@ impl HostOptions {
         }
         if let Some(folder) = &self.state_dir {
             options = options.state_dir(folder);
+        }
+        if let Some(overload) = self.overload {
+            options = options.overload(overload);
         }
         if self.no_network { options.no_network(true) } else { options }
     }

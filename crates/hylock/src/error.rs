@@ -182,6 +182,14 @@ pub enum Error {
     #[error("{name} cannot be {value:?}\nhelp: {help}")]
     BadSetting { name: &'static str, value: String, help: &'static str },
 
+    /// An overload threshold names a signal that this kernel does not give.
+    #[error(
+        "cannot watch for overload: this kernel gives no readings in {file}\n\
+         help: leave that signal out; cpu, memory and io need Linux 5.13 or later with pressure \
+         stall information, which some kernels turn on only when booted with psi=1"
+    )]
+    NoSignal { file: &'static str },
+
     /// A lockspace cannot be made, or a host forgotten.
     #[error(transparent)]
     Admin(#[from] crate::admin::AdminError),

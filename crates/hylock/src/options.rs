@@ -8,11 +8,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hylock_core::format::HOST_NAME_MAX;
-use hylock_core::{Bytes, Holder, Label, Slot};
+use hylock_core::{Bytes, Holder, Label, Slot, Thresholds};
 
 use crate::guard::Leash;
 use crate::latch::{block_for, locked};
-use crate::{Cancel, Error, Result, Space};
+use crate::{Cancel, Error, Overload, Result, Space, overload};
 
 /// The most bytes that [`Options::application`] takes.
 pub const APPLICATION_MAX: usize = 16;
@@ -39,6 +39,7 @@ pub struct Options {
     listen: Option<SocketAddr>,
     state_dir: Option<PathBuf>,
     no_network: Option<bool>,
+    overload: Option<Overload>,
     application: Vec<u8>,
     wait_for_slot: bool,
     on_waiting_for_slot: Option<Callback>,
@@ -86,6 +87,12 @@ impl Options {
     /// `$XDG_STATE_HOME/hylock` or `~/.local/state/hylock`.
     pub fn state_dir(self, folder: impl Into<PathBuf>) -> Options {
         Options { state_dir: Some(folder.into()), ..self }
+    }
+
+    /// When this host counts as overloaded. `HYLOCK_OVERLOAD`; by default, while a heartbeat
+    /// takes longer than a beat to write.
+    pub fn overload(self, overload: Overload) -> Options {
+        Options { overload: Some(overload), ..self }
     }
 
     /// Up to [`APPLICATION_MAX`] bytes to publish in this host's heartbeat.
@@ -188,6 +195,7 @@ impl Options {
             listen: or_variable(&self.listen, "HYLOCK_LISTEN", LISTEN_HELP, parse_address)?,
             uses_network: !no_network.unwrap_or(false),
             state_dir: state_dir.map(|dir| std::path::absolute(&dir).unwrap_or(dir)),
+            overload: self.thresholds()?,
             application: bounded("a host's application data", &self.application)?,
             wait_for_slot: self.wait_for_slot,
             on_waiting_for_slot: self.on_waiting_for_slot.clone(),
@@ -204,6 +212,19 @@ impl Options {
             }),
         })
     }
+
+    fn thresholds(&self) -> Result<Option<Thresholds>> {
+        let name = "HYLOCK_OVERLOAD";
+        let thresholds = match (self.overload, variable(name)) {
+            (Some(Overload(thresholds)), _) => thresholds,
+            (None, Some(text)) => {
+                let value = text.to_string_lossy().into_owned();
+                overload::parse(&value).map_err(|help| Error::BadSetting { name, value, help })?
+            }
+            (None, None) => return Ok(None),
+        };
+        overload::read(&thresholds.load).map(|_| Some(thresholds))
+    }
 }
 
 impl fmt::Debug for Options {
@@ -213,6 +234,7 @@ impl fmt::Debug for Options {
             .field("listen", &self.listen)
             .field("state_dir", &self.state_dir)
             .field("no_network", &self.no_network)
+            .field("overload", &self.overload)
             .field("wait_for_slot", &self.wait_for_slot)
             .finish_non_exhaustive()
     }
@@ -233,6 +255,7 @@ pub(crate) struct Settings {
     pub listen: Option<SocketAddr>,
     pub uses_network: bool,
     pub state_dir: Option<PathBuf>,
+    pub overload: Option<Thresholds>,
     pub application: Bytes<APPLICATION_MAX>,
     pub wait_for_slot: bool,
     pub on_waiting_for_slot: Option<Callback>,

@@ -10,6 +10,7 @@
 //! |---|---|---|
 //! | keeper | sets up, logs, checks the path, tears down | the storage, the state folder, a log |
 //! | timer | extends or ends the lease | nothing |
+//! | load | reads the kernel's signals, if any is watched | a kernel short of memory |
 //! | pulse, scan, lock I/O | one [lane](lanes) each | the storage |
 
 mod calls;
@@ -28,7 +29,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use hylock_core::format::Superblock;
-use hylock_core::{HostId, Instant, Lapse};
+use hylock_core::{HostId, Instant, Lapse, Load};
 use hylock_sys::signal::Mask;
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
@@ -38,7 +39,7 @@ use rustix::time::{
 use crate::latch::{Latch, block_for};
 use crate::options::Settings;
 use crate::stats::Counters;
-use crate::{Error, Result, clock};
+use crate::{Error, Result, clock, overload};
 
 pub(crate) use calls::Answer;
 use lanes::Lane;
@@ -192,6 +193,15 @@ impl Node {
             let _ = rustix::io::read(&self.timer, &mut [0; 8]);
             if self.step(|step| step.tick()).is_break() {
                 return;
+            }
+        }
+    }
+
+    fn watch_load(self: Arc<Node>, watched: Load, beat: Duration) {
+        while block_for(beat, self.ended.wait()).is_none() {
+            // A reading that fails leaves the last one standing.
+            if let Ok(load) = overload::read(&watched) {
+                self.step(|step| step.tell(|host, now| host.handle_load(now, load)));
             }
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hylock_core::format::{Arrangement, Contact, Primitive, Profile, Superblock};
-use hylock_core::{Config, Host, Lapse, TOKEN_WINDOW, Thresholds, Uuid};
+use hylock_core::{Config, Host, Lapse, Load, TOKEN_WINDOW, Thresholds, Uuid};
 use ring::rand::{SecureRandom, SystemRandom};
 
 use super::Node;
@@ -57,6 +57,7 @@ impl Node {
         };
         let folder = StateFolder::open(settings.state_dir.as_deref(), superblock.uuid)?;
         let former_owners = folder.as_ref().map(StateFolder::former_owners).unwrap_or_default();
+        let overload = settings.overload.unwrap_or(Thresholds::usual(&superblock.timings));
         let config = Config {
             profile: Profile {
                 name: settings.host,
@@ -70,7 +71,7 @@ impl Node {
             former_owners: former_owners.clone(),
             wait_for_slot: settings.wait_for_slot,
             only_slot: settings.only_slot,
-            overload: Thresholds::usual(&superblock.timings),
+            overload,
             can_replay: false,
             token_window: TOKEN_WINDOW,
         };
@@ -84,6 +85,10 @@ impl Node {
         self.hire_ahead(Lane::Pulse)?;
         self.hire_ahead(Lane::Scan)?;
         self.spawn("hylock-timer", Node::run_timer)?;
+        if overload.load != Load::default() {
+            let beat = superblock.timings.beat;
+            self.spawn("hylock-load", move |node| node.watch_load(overload.load, beat))?;
+        }
         self.step(|step| {
             if step.state.is_leaving {
                 return Err(Error::Closed);

@@ -1,0 +1,109 @@
+//! One host on a disk in memory, whose I/O ends only when the test says so.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use hylock_core::format::{Contact, Profile, Superblock};
+use hylock_core::{
+    Action, Bytes, Config, Grant, Handle, Holder, Host, Instant, Io, IoFailed, Mode, Purpose,
+    Request, TOKEN_WINDOW, Tenure, Uuid,
+};
+
+use crate::samples::{blank, land};
+
+pub struct Solo {
+    pub host: Host,
+    pub now: Instant,
+    pub disk: Vec<u8>,
+    /// Every action but I/O.
+    pub said: Vec<Action>,
+    pending: VecDeque<(Purpose, Io)>,
+}
+
+/// A profile with an address, to which nothing is ever sent.
+pub fn networked() -> Profile {
+    let addresses = vec!["192.0.2.1:1".parse().unwrap()];
+    Profile { contact: Contact { addresses, ..Contact::default() }, ..Profile::default() }
+}
+
+impl Solo {
+    /// A host that has begun to join slot 0.
+    pub fn new(superblock: Superblock, disk: Vec<u8>) -> Solo {
+        let config = Config {
+            profile: networked(),
+            seed: Uuid([1; 16]),
+            former_owners: Vec::new(),
+            wait_for_slot: false,
+            only_slot: Some(0),
+            token_window: TOKEN_WINDOW,
+        };
+        let (now, said, pending) = Default::default();
+        Solo { host: Host::new(now, superblock, config, 0), now, disk, said, pending }
+    }
+
+    pub fn joined(superblock: Superblock) -> Solo {
+        let mut solo = Solo::new(superblock, blank(&superblock));
+        solo.settle();
+        assert!(matches!(solo.said.last(), Some(Action::Joined(_))), "{:?}", solo.said);
+        solo
+    }
+
+    /// Asks under the longest label, which takes the most room.
+    pub fn lock(&mut self, name: &str, mode: Mode, is_try: bool) -> Handle {
+        let holder = Holder { pid: 1, label: Bytes::truncating(&"x".repeat(100)) };
+        self.host.lock(self.now, Request { name, mode, is_try, holder })
+    }
+
+    /// Ends the oldest I/O in flight, and says whether there was one.
+    pub fn end_io(&mut self, succeeds: bool) -> bool {
+        self.drain();
+        let Some((purpose, io)) = self.pending.pop_front() else { return false };
+        self.now = self.now + Duration::from_micros(100);
+        let result = match io {
+            _ if !succeeds => Err(IoFailed),
+            Io::Read { offset, length } => Ok(&self.disk[offset as usize..][..length]),
+            Io::Write { .. } => {
+                land(&mut self.disk, io);
+                Ok(&[][..])
+            }
+        };
+        self.host.handle_io(self.now, purpose, result);
+        self.drain();
+        true
+    }
+
+    /// Ends I/Os until there are none, or the host seems to be polling.
+    pub fn settle(&mut self) {
+        for _ in 0..50 {
+            if !self.end_io(true) {
+                return;
+            }
+        }
+    }
+
+    pub fn wait(&mut self, span: Duration) {
+        self.now = self.now + span;
+        self.host.handle_timer(self.now);
+        self.settle();
+    }
+
+    pub fn grants(&self) -> impl Iterator<Item = Grant> {
+        self.said
+            .iter()
+            .filter_map(|it| if let Action::Granted(_, it) = it { Some(*it) } else { None })
+    }
+
+    pub fn tenure(&self) -> Tenure {
+        let Some(Action::Tenure(tenure)) = self.said.first() else { panic!("it tried no door") };
+        *tenure
+    }
+
+    fn drain(&mut self) {
+        while let Some(action) = self.host.poll_action() {
+            match action {
+                Action::Io(purpose, io) => self.pending.push_back((purpose, io)),
+                other => self.said.push(other),
+            }
+        }
+    }
+}

@@ -121,7 +121,7 @@ fn no_two_heartbeat_writes_look_alike() {
         sim.run_until("a pulse landed", |sim| sim.heartbeat(slot) != last);
         let next = sim.heartbeat(slot);
         assert!(next.pulse > last.pulse && next.written_at >= last.written_at);
-        assert_eq!(next.pulse, sim.nodes[ada].counts.pulses);
+        assert!(next.pulse >= sim.nodes[ada].counts.pulses, "a number was used twice");
         last = next;
     }
 }

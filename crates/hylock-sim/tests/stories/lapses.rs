@@ -1,8 +1,8 @@
 //! Each way in which a lease ends, and what follows.
 
 use hylock_core::format::{Heartbeat, SlotState, Stage, Superblock, Verdict};
-use hylock_core::{Lapse, Refusal, Uuid};
-use hylock_sim::{Life, NodeId};
+use hylock_core::{Bytes, Lapse, Refusal, Uuid};
+use hylock_sim::{Life, NodeId, Setup};
 
 use crate::stage::*;
 
@@ -52,6 +52,36 @@ fn a_stall_past_the_ride_through_ends_the_lease() {
         assert_eq!(sim.nodes[ada].life, Life::Lapsed);
     });
     assert_eq!((lapse, sim.heartbeat_of(0).state), (Lapse::StorageLost, SlotState::Stopped));
+}
+
+/// Its witnesses may be accusing it by then, so it cannot wait for the ride-through.
+#[test]
+fn losing_both_the_disk_and_the_witnesses_ends_the_lease() {
+    let (mut sim, [ada, _bob, _cy]) = hosts();
+    sim.run_for(LEASE * 2);
+    let holder = sim.acquire(ada, "vm", Exclusive);
+    sim.stall_storage(ada, FOR_GOOD);
+    sim.isolate(ada, FOR_GOOD);
+
+    sim.run_for(LEASE + GRACE + BEAT);
+    assert_eq!(sim.nodes[ada].lapse, Some(Lapse::Unwitnessed));
+    assert!(sim.clients[holder].was_lost);
+}
+
+/// The lock must not move on before the journal has been replayed.
+#[test]
+fn a_writers_death_ends_the_lease_of_a_host_with_a_journal() {
+    let mut sim = Story::new(Setup::default(), Way::Links, 0);
+    let machine = sim.machine("ada");
+    let ada = sim.start_with(machine, |config| config.profile.journal = Bytes::truncating("j"));
+    sim.until_life(ada, Life::Member);
+    let [reader, writer] =
+        [("a", Shared), ("b", Exclusive)].map(|(name, mode)| sim.acquire(ada, name, mode));
+
+    sim.kill_client(reader);
+    assert_eq!(sim.nodes[ada].lapse, None);
+    sim.kill_client(writer);
+    assert_eq!(sim.nodes[ada].lapse, Some(Lapse::JournalUnfinished));
 }
 
 /// A stall or a spell of errors that ends in time costs nothing.

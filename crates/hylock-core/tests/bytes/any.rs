@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use hylock_core::format::*;
 use hylock_core::{
-    Bytes, Facts, Holder, HostId, Message, Mode, NAME_MAX, Says, Slot, Ticket, Timings, Uuid,
+    Beat, Bytes, Channel, Facts, Holder, HostId, Instant, Message, Mode, NAME_MAX, Pace, Says,
+    Slot, Ticket, Timings, Uuid,
 };
 use proptest::collection::vec;
 use proptest::option;
@@ -101,7 +102,9 @@ prop_compose! {
         (owner, written_at) in any::<([u8; 16], u64)>(),
         (generation, pulse, ceiling, dead_ceiling) in (counter(), counter(), counter(), counter()),
         state in select(&[SlotState::Clear, SlotState::InUse, SlotState::Stopped][..]),
-        [overloaded, may_witness, wants_repair] in any::<[bool; 3]>(),
+        [is_overloaded, is_slow, may_witness, wants_repair] in any::<[bool; 4]>(),
+        channel in select(&[Channel::Disk, Channel::Network][..]),
+        (switches, switched_at) in any::<(u32, u64)>(),
         witnesses in vec(host(), 0..=WITNESSES_MAX),
         accusations in vec((host(), any::<u64>()), 0..=ACCUSATIONS_MAX),
         profile in profile(),
@@ -114,7 +117,9 @@ prop_compose! {
             pulse,
             ceiling,
             dead_ceiling,
-            overloaded,
+            pace: Pace { is_overloaded, is_slow, channel },
+            switches,
+            switched_at,
             may_witness,
             wants_repair,
             witnesses,
@@ -198,12 +203,24 @@ fn says() -> impl Strategy<Value = Says> {
 }
 
 pub fn message(name: impl Strategy<Value = Vec<u8>>) -> impl Strategy<Value = Message> {
-    (name, number(), number(), says()).prop_map(|(name, request, time, says)| Message::Lock {
-        name: name[..].into(),
-        request,
-        time,
-        says,
-    })
+    let lock = (name, number(), number(), says()).prop_map(|(name, request, time, says)| {
+        Message::Lock { name: name[..].into(), request, time, says }
+    });
+    let beat = (number(), number(), number(), any::<[bool; 3]>()).prop_map(
+        |(sequence, completed, sent, [is_overloaded, is_off_disk, is_leaving])| {
+            let sent = Instant(sent);
+            Message::Beat(Beat {
+                sequence,
+                completed,
+                sent,
+                is_overloaded,
+                is_off_disk,
+                is_leaving,
+            })
+        },
+    );
+    let ack = number().prop_map(|sent| Message::Ack { sent: Instant(sent) });
+    prop_oneof![4 => lock, 1 => beat, 1 => ack]
 }
 
 /// Changes to a sector: where, modulo its length, and the bytes to put there. Most fall near its

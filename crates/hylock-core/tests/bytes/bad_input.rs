@@ -56,7 +56,8 @@ fn host_with_peers() -> Solo {
     let (mut solo, layout) = (Solo::joined(samples::superblock()), samples::superblock().layout());
     for slot in PEERS {
         let (owner, state, profile) = (Uuid([slot as u8; 16]), SlotState::InUse, networked());
-        let heartbeat = Heartbeat { owner, generation: 1, state, profile, ..Heartbeat::default() };
+        let member = Heartbeat { owner, generation: 1, state, profile, ..Heartbeat::default() };
+        let heartbeat = Heartbeat { may_witness: true, ..member };
         land(&mut solo.disk, heartbeat.write(&layout, slot));
     }
     solo.wait(Duration::from_secs(1));

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::hash::Hasher;
 
 use hylock_core::format::{Geometry, Knock, Superblock};
-use hylock_core::{Facts, LockName, Message, Mode, Says, Ticket, Value};
+use hylock_core::{Beat, Facts, Instant, LockName, Message, Mode, Says, Ticket, Value};
 
 use crate::samples::{self, Kind};
 
@@ -48,6 +48,15 @@ fn lock_messages_keep_their_bytes() {
     }
     assert_eq!(postcard::to_stdvec(&Mode::ALL).unwrap(), [0, 1, 2, 3, 4, 5]);
     assert_eq!(LockName::for_breaking(0x0102).as_bytes(), [0xff, 2, 1]);
+}
+
+#[test]
+fn beats_and_acknowledgements_keep_their_bytes() {
+    let sent = Instant(300);
+    let (is_overloaded, is_off_disk, is_leaving) = (true, false, true);
+    let beat = Beat { sequence: 4, completed: 3, sent, is_overloaded, is_off_disk, is_leaving };
+    assert_eq!(hex(&postcard::to_stdvec(&Message::Beat(beat)).unwrap()), "010403ac02010001");
+    assert_eq!(hex(&postcard::to_stdvec(&Message::Ack { sent }).unwrap()), "02ac02");
 }
 
 /// A plain CRC-32C, with the usual check value, agrees with every seal.

@@ -39,7 +39,7 @@ proptest! {
     /// Only a host can flag rows, so these start as bytes.
     #[test]
     fn wanted_rows(bits in any::<[u8; 32]>(), row in any::<u32>()) {
-        const WANTED_AT: usize = 336;
+        const WANTED_AT: usize = 344;
         let layout = samples::superblock().layout();
         let (offset, mut bytes) = written(samples::heartbeat().write(&layout, 0));
         scribble(&mut bytes, &[(WANTED_AT, bits.to_vec())]);

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use hylock_core::format::*;
-use hylock_core::{Bytes, Holder, HostId, Io, Mode, Slot, Ticket, Timings, Uuid};
+use hylock_core::{Bytes, Channel, Holder, HostId, Io, Mode, Pace, Slot, Ticket, Timings, Uuid};
 
 /// The checksum, kind, lockspace and address at the front of every sector but the superblock's.
 pub const SEAL_LENGTH: usize = 24;
@@ -140,7 +140,9 @@ pub fn heartbeat() -> Heartbeat {
         pulse: 2,
         ceiling: 3,
         dead_ceiling: 4,
-        overloaded: true,
+        pace: Pace { is_overloaded: true, is_slow: false, channel: Channel::Network },
+        switches: 14,
+        switched_at: 15,
         wants_repair: true,
         witnesses: vec![HostId { slot: 5, generation: 6 }],
         accusations: vec![Accusation { host: HostId { slot: 7, generation: 8 }, pulse: 9 }],

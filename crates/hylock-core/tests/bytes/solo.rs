@@ -36,6 +36,8 @@ impl Solo {
             wait_for_slot: false,
             only_slot: Some(0),
             token_window: TOKEN_WINDOW,
+            overload: Default::default(),
+            can_replay: false,
         };
         let (now, said, pending) = Default::default();
         Solo { host: Host::new(now, superblock, config, 0), now, disk, said, pending }

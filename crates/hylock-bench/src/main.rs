@@ -143,5 +143,9 @@ fn compare(arguments: &Arguments) -> Result<()> {
         true => report.json()?,
         false => format!("{}\n{}", report.table(), site.describe()),
     };
-    Ok(writeln!(std::io::stdout(), "{text}")?)
+    writeln!(std::io::stdout(), "{text}")?;
+    if let Some(warning) = report.warning() {
+        eprintln!("{warning}");
+    }
+    Ok(())
 }

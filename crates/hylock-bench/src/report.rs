@@ -66,6 +66,16 @@ impl Report {
         table
     }
 
+    /// Names the results whose rounds disagree so much that a ratio with them means little.
+    pub fn warning(&self) -> Option<String> {
+        let unsteady = self.rows().into_iter().filter(|row| row.range.1 > 2.0 * row.range.0);
+        let names: Vec<_> =
+            unsteady.map(|row| format!("{} {}", row.system, row.workload)).collect();
+        let advice = "help: run it again while the machine and its storage are otherwise idle";
+        (!names.is_empty())
+            .then(|| format!("rounds differ more than twofold: {}\n{advice}", names.join(", ")))
+    }
+
     fn rows(&self) -> Vec<Row> {
         let row = |&(workload, system, ref samples): &(_, _, Vec<Sample>)| {
             let mut rates: Vec<_> = samples.iter().map(Sample::rate).collect();
@@ -102,7 +112,7 @@ mod tests {
     }
 
     #[test]
-    fn a_row_has_the_median_rate_every_rounds_latencies_and_its_ratio() {
+    fn a_row_has_the_median_rate_all_latencies_its_ratio_and_a_warning_if_unsteady() {
         let mut report = Report::default();
         for (nanoseconds, count) in [(1000, 900), (2000, 20), (1500, 80)] {
             report.add("turns", "library", sample(nanoseconds, count));
@@ -111,5 +121,6 @@ mod tests {
         let table = report.table().to_string();
         let cells: Vec<_> = table.lines().nth(2).unwrap().split('|').map(str::trim).collect();
         assert_eq!(cells[1..8], ["turns", "library", "80", "20 to 900", "1.0", "2.0", "20.0"]);
+        assert!(report.warning().unwrap().contains("twofold: library turns\n"));
     }
 }

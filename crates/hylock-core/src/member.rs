@@ -155,6 +155,10 @@ impl Member {
         };
         cx.roster.observe(started, cx.now, scan).map_err(|_| Lapse::SpaceReplaced)?;
         self.lease.scan_ended(cx, started, scan)?;
+        // Hosts whose beats fall together could otherwise tear each other's every scan.
+        if cx.roster.slots().any(|slot| cx.roster.bad_reads(slot) == 1) {
+            cx.scans.request(cx.timings.beat / 10);
+        }
         raise_clock_above_the_dead(cx);
         cx.unlinked.retain(|&peer| cx.roster.contact(peer).is_some());
         self.table.after_scan(cx);

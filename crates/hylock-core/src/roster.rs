@@ -69,7 +69,8 @@ impl Through {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 struct Watch {
     heartbeat: Option<Heartbeat>,
-    is_damaged: bool,
+    /// How many reads in a row could not make the heartbeat out.
+    bad_reads: u8,
     has_pulsed: bool,
     still_since: Instant,
     silence: Duration,
@@ -121,7 +122,7 @@ impl Roster {
             watch.has_lost_verdict = verdict < watch.verdict;
             watch.verdict = watch.verdict.max(verdict);
             let heartbeat = Heartbeat::decode(&layout, slot, read);
-            watch.is_damaged = heartbeat.is_err();
+            watch.bad_reads = if heartbeat.is_ok() { 0 } else { watch.bad_reads.saturating_add(1) };
             if heartbeat.is_ok_and(|heartbeat| watch.see(heartbeat, started, ended)) {
                 self.switched.insert(slot);
             }
@@ -208,6 +209,11 @@ impl Roster {
             .then_some(watch.verdict)
     }
 
+    /// How many reads in a row have found the heartbeat of `slot` torn or damaged.
+    pub(crate) fn bad_reads(&self, slot: Slot) -> u8 {
+        self.watch(slot).bad_reads
+    }
+
     /// The members that name `witness`.
     pub(crate) fn naming(&self, witness: HostId) -> impl Iterator<Item = HostId> {
         self.members().filter(move |(_, it)| it.witnesses.contains(&witness)).map(|(host, _)| host)
@@ -239,7 +245,7 @@ impl Roster {
     /// What is known of the latest host of `slot`.
     pub fn standing(&self, slot: Slot) -> Standing {
         let watch = self.watch(slot);
-        let Some(heartbeat) = watch.heartbeat.as_ref().filter(|_| !watch.is_damaged) else {
+        let Some(heartbeat) = watch.heartbeat.as_ref().filter(|_| watch.bad_reads == 0) else {
             return Standing::Damaged;
         };
         let is_judged = watch.verdict.generation >= heartbeat.generation;

@@ -1,5 +1,6 @@
 //! One run made up from a seed: its lockspace, its machines, its workload and its mix of faults.
 
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
@@ -93,6 +94,7 @@ pub(crate) struct Chaos {
     /// Each machine's latest node.
     pub nodes: Vec<NodeId>,
     pub is_healed: bool,
+    pub restarting: BTreeSet<MachineId>,
     mix: Vec<Fault>,
     fault_gap: Duration,
     faults: u64,
@@ -203,6 +205,7 @@ impl Chaos {
             workload: Workload::new(&mut sim.dice, &busy, BEAT),
             nodes: (0..machines).map(|machine| Chaos::start(sim, machine)).collect(),
             is_healed: false,
+            restarting: BTreeSet::new(),
             mix: faults.iter().copied().filter(|_| sim.dice.chance(keep_odds)).collect(),
             fault_gap: sim.dice.pick(&[BEAT, BEAT * 4, BEAT * 12]),
             faults: 0,
@@ -258,6 +261,7 @@ impl Chaos {
             Notice::Node(node) if self.nodes[sim.nodes[node].machine] != node => {}
             Notice::Node(node) => match (sim.nodes[node].machine, sim.nodes[node].life) {
                 (machine, Life::Member) => self.workload.joined(sim, machine),
+                (machine, _) if !self.restarting.insert(machine) => {}
                 (machine, _) => {
                     let longest = if self.is_healed { BEAT } else { sim.setup.timings.death() * 2 };
                     let least = if sim.nodes[node].join_error.is_some() {
@@ -276,7 +280,10 @@ impl Chaos {
                 let gap = sim.dice.span(self.fault_gap / 64, self.fault_gap);
                 sim.alarm(gap, FAULT_ALARM);
             }
-            Notice::Alarm(machine) if machine < FAULT_ALARM => self.restart(sim, machine),
+            Notice::Alarm(machine) if machine < FAULT_ALARM => {
+                self.restarting.remove(&machine);
+                self.restart(sim, machine);
+            }
             Notice::Alarm(tag) => {
                 self.workload
                     .alarm(sim, tag, |sim, machine| Chaos::member(&self.nodes, sim, machine));

@@ -76,6 +76,7 @@ impl Chaos {
             ends.extend(machine.cut_until.values());
         }
         ends.extend(sim.nodes.iter().map(|node| node.paused_until));
+        self.restarting.clear();
         (0..sim.machines.len()).for_each(|machine| sim.reboot(machine));
         (0..sim.machines.len()).for_each(|machine| self.restart(sim, machine));
         ends.into_iter().fold(sim.now, Ord::max) + straggle + sim.setup.timings.beat

@@ -49,7 +49,10 @@ impl OwnCell {
         needs: &mut Needs,
     ) {
         self.is_loaded = true;
-        for band in (0..RowLayout::band_of(cx.me.slot)).filter(|&it| image.mark(it) != Ok(true)) {
+        // A mark that merely reads as set may be another host's write, still on its way.
+        let were_set = cell.sound_sectors().any(|sector| sector.header.version != 0);
+        let is_set = |band: &u8| were_set && image.mark(*band) == Ok(true);
+        for band in (0..RowLayout::band_of(cx.me.slot)).filter(|band| !is_set(band)) {
             self.unset_marks |= 1 << band;
         }
         if cell.damage().is_some() {

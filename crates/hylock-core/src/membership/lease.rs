@@ -318,9 +318,8 @@ impl Lease {
             } else if !is_mine || seen.state != SlotState::InUse {
                 return Err(Lapse::SlotTaken);
             }
-        } else {
-            cx.wants_pulse = true;
         }
+        cx.wants_pulse |= cx.roster.bad_reads(me.slot) > 1;
         self.testimony.after_scan(cx, started);
         cx.wants_pulse |= self.testimony.accusations(cx) != self.heartbeat.accusations;
         cx.report_peer_switches();

@@ -15,7 +15,7 @@ use hylock::{Error, Lapse};
 use hylock_sys::signal::{self, Inherited, SignalFd};
 use rustix::io::Errno;
 use rustix::process::{
-    Signal, WaitOptions, getpid, kill_process, set_child_subreaper, setpgid, wait,
+    Signal, WaitOptions, getpid, getppid, kill_process, set_child_subreaper, setpgid, wait,
 };
 
 use super::Plan;
@@ -255,7 +255,8 @@ impl Node<'_, '_> {
             let due = node.leash.expiry().min(node.leash.guard_due());
             !node.leash.is_lost() && clock::now() < due
         };
-        if self.kill_at.is_some() || self.is_command_stopped || !is_sound(self) {
+        let is_ready = self.kill_at.is_none() && self.status.is_none() && !self.is_command_stopped;
+        if !is_ready || !is_sound(self) {
             return self.withdraw();
         }
         self.phase = Phase::Running;
@@ -336,6 +337,11 @@ impl Node<'_, '_> {
         }
         let outcome = self.verdict.or(self.status).unwrap_or(Outcome::Exited(exit::SOFTWARE));
         self.line.send(&Report::Finished(outcome));
+        let is_guard_frozen = !self.is_guard_gone && clock::now() >= self.leash.guard_due();
+        if is_guard_frozen && self.phase == Phase::Running {
+            // Left stopped, it would die of its fuse without a word.
+            let _ = getppid().map(|guard| kill_process(guard, Signal::CONT));
+        }
         if self.is_guard_gone && !self.job.is_shared {
             self.job.reclaim_terminal(self.gate.pid);
         }

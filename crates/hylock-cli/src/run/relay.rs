@@ -8,7 +8,7 @@ use hylock::guard::Member;
 use hylock_sys::signal::{self, Arrival};
 use hylock_sys::{Target, signal_on_input};
 use rustix::process::{
-    DumpableBehavior, Pid, Signal, getpid, getsid, kill_current_process_group, kill_process,
+    DumpableBehavior, Pid, Signal, getpid, kill_current_process_group, kill_process,
     set_dumpable_behavior,
 };
 
@@ -50,6 +50,9 @@ impl Relay {
             // A hang-up goes to the session's leader, and to the others when that exits. `run`
             // cannot exit before they have.
             self.signal_job(signal, line);
+        } else if signal == Signal::TSTP && to_group && is_session_leader() {
+            // The command may not report this stop, if only a child that it waits for took it.
+            self.signal_job(Signal::CONT, line);
         } else {
             line.send(&Order::Relay { signal: number, to_group });
         }
@@ -74,8 +77,7 @@ impl Relay {
         if signal == Signal::STOP && !is_asked && self.borrower.is_none() {
             return;
         }
-        // No shell could continue a session's leader, so the kernel would not have stopped it.
-        if getsid(None) == Ok(getpid()) {
+        if is_session_leader() {
             return self.signal_job(Signal::CONT, line);
         }
         let signal = if wants_terminal { signal } else { Signal::TSTP };
@@ -132,4 +134,10 @@ impl Relay {
         }
         line.send(&Order::Relay { signal: signal.as_raw(), to_group: true });
     }
+}
+
+/// No shell could continue such a job, so the kernel would not have stopped the command by itself.
+fn is_session_leader() -> bool {
+    // rustix's `getsid` cannot return the 0 that stands for a leader outside this namespace.
+    Member::read(getpid()).is_some_and(|run| run.session == Some(run.pid))
 }

@@ -19,6 +19,8 @@ pub struct Member {
     pub pid: Pid,
     /// Its process group, unless that is outside this namespace.
     pub group: Option<Pid>,
+    /// Its session, likewise.
+    pub session: Option<Pid>,
     /// Whether a signal has stopped it.
     pub is_stopped: bool,
     /// When it started. With its id, this names one process for good.
@@ -45,6 +47,7 @@ impl Member {
             pid,
             parent: id(4),
             group: id(5),
+            session: id(6),
             start: field(22)?.parse().ok()?,
             is_stopped: field(3)? == "T",
             is_dead: matches!(field(3)?, "Z" | "X") && matches!(field(20)?, "0" | "1"),

@@ -1,0 +1,80 @@
+//! Processes that cannot be killed, and storage that hangs. Both take root to set up.
+
+use std::path::PathBuf;
+
+use rustix::process::Signal;
+
+use crate::common::{HYLOCK, Rig, SPACE, finish, start, wait_until};
+use crate::support::{BRISK, PATIENT, RunRig, all_gone, is_alive, node_of};
+
+#[test]
+#[ignore = "needs root"]
+fn the_lock_is_not_freed_while_a_process_lives_that_run_may_not_signal() {
+    let rig = Rig::formatted(&PATIENT.replace("--grace 4m", "--grace 1s"));
+    let script = "echo $$ > other; exec setpriv --reuid 65534 sleep 60";
+    let words = ["--bounding-set=-kill", HYLOCK, "run", SPACE, "job", "--", "sh", "-c", script];
+    let mut run = start(rig.command("ada", "setpriv").args(words));
+    let other = rig.await_process("other");
+    let name = format!("/proc/{}/comm", other.pid);
+    wait_until("its change of user", || std::fs::read(&name).unwrap() == b"sleep\n");
+
+    node_of(&run).signal(Signal::KILL);
+    rig.run_job("bob", "-w 3", "true").exits(1);
+    assert!(is_alive(&other) && run.is_running());
+    other.signal(Signal::KILL);
+    run.finish().exits(75);
+    assert_eq!(rig.next_abandoned(), "1");
+}
+
+/// A file system of the test's own, whose writes can be made to hang.
+struct Freezable<'a>(&'a Rig, PathBuf);
+
+impl Freezable<'_> {
+    /// Moves the rig's lockspace onto it.
+    fn under(rig: &Rig) -> Freezable<'_> {
+        let storage = Freezable(rig, rig.path("mnt"));
+        storage.sh(&format!(
+            "truncate -s 16M image && mkfs.ext4 -q image && mkdir mnt && mount -o loop image mnt &&
+             mv {SPACE} mnt && ln -s mnt/{SPACE} && sync -f mnt"
+        ));
+        storage
+    }
+
+    fn sh(&self, line: &str) {
+        finish(self.0.command("admin", "sh").args(["-c", line])).succeeds();
+    }
+
+    /// On anything but its own mount point, fsfreeze would freeze the machine's file system.
+    fn freeze(&self) {
+        self.sh("mountpoint -q mnt && fsfreeze --freeze mnt");
+    }
+}
+
+impl Drop for Freezable<'_> {
+    fn drop(&mut self) {
+        let line = "mountpoint -q \"$0\" && { fsfreeze --unfreeze \"$0\"; umount --lazy \"$0\"; }";
+        finish(self.0.command("admin", "sh").args(["-c", line]).arg(&self.1));
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn run_ends_the_command_and_returns_while_the_storage_hangs() {
+    let rig = Rig::formatted(BRISK);
+    let storage = Freezable::under(&rig);
+    let holder = rig.hold("ada", "");
+    let command = rig.await_process("ada");
+    storage.freeze();
+    let waiter = start(&mut rig.job("bob", "-w 1", "true"));
+    holder.finish().fails(75, "the lock was lost", "unfinished");
+    assert!(!is_alive(&command));
+    waiter.finish().exits(1);
+
+    storage.sh("fsfreeze --unfreeze mnt");
+    let check = format!("{}; printf $HYLOCK_ABANDONED", all_gone("ada"));
+    assert_eq!(rig.run_job("cy", "", &check).succeeds().stdout, "1");
+    // The slots of both are freed once their last writes have landed.
+    wait_until("every slot to be free", || {
+        rig.host_states().iter().all(|state| ["left", "stopped"].contains(&&**state))
+    });
+}

@@ -27,6 +27,8 @@ pub enum Report {
     Stopped(i32),
     /// The command runs again.
     Continued,
+    /// A relayed SIGCONT has been dealt with.
+    ContinueRelayed,
     /// No process of the command is left. The node now releases, leaves and exits.
     Finished(Outcome),
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use hylock::clock;
 use hylock::guard::{Alarm, Instant, Leash, Member, Schedule, Tree};
-use hylock::{Error, Lapse};
+use hylock::{Error, Lapse, Timings};
 use hylock_sys::signal::{self, Inherited, SignalFd};
 use rustix::io::Errno;
 use rustix::process::{
@@ -213,7 +213,11 @@ impl Node<'_, '_> {
                 Event::Lost(loss) if self.phase == Phase::Running => match loss {
                     // The guard fires in the same instant as a lease runs out, and may be first.
                     Error::Lost(Lapse::GuardLost) => self.lose(LEASE_OVER),
-                    Error::Lost(lapse) => self.lose(&lapse.to_string()),
+                    Error::Lost(lapse) => {
+                        self.verdict
+                            .take_if(|it| matches!(it, Outcome::Lost(why) if why == LEASE_OVER));
+                        self.lose(&lapse.to_string());
+                    }
                     _ => self.lose(NODE_FAILED),
                 },
                 Event::Lost(_) => self.withdraw(),
@@ -240,6 +244,9 @@ impl Node<'_, '_> {
                 (Ok(Some(Order::Relay { signal, to_group })), _) => {
                     if let Some(signal) = signal::from_number(signal) {
                         self.deliver(signal, to_group);
+                    }
+                    if signal == Signal::CONT.as_raw() {
+                        self.line.send(&Report::ContinueRelayed);
                     }
                 }
                 (Err(HungUp), _) => {
@@ -325,6 +332,11 @@ impl Node<'_, '_> {
             // The guard may have ended the command, whose own status would then mislead.
             if self.leash.is_lost() || clock::now() >= self.leash.expiry() {
                 self.lose(LEASE_OVER);
+                // The library ends the lease first, and says why a moment later.
+                let Timings { beat, grace, .. } = self.plan.timings;
+                let attempt = self.attempt.as_ref().map(AsFd::as_fd);
+                self.alarm.wait([attempt], clock::now() + beat.min(grace / 16));
+                self.hear_attempt();
             }
             work = match (&self.verdict, &self.status) {
                 _ if self.gate.has_failed() => Work::Untouched,

@@ -22,25 +22,53 @@ pub struct Relay {
     received: HashSet<i32>,
     /// Whether `run` has been asked to stop since the command last did.
     is_stop_asked: bool,
+    /// The signal that stopped the command, until `run` has dealt with that.
+    stop: Option<Signal>,
+    /// How many SIGCONTs the probe, and the node, have yet to answer for. Each may undo that stop.
+    continues_asked: usize,
+    continues_relayed: usize,
     /// The group to which `run` has lent the terminal.
     borrower: Option<Pid>,
 }
 
 impl Relay {
     pub fn new(job: Job) -> Relay {
-        Relay { job, received: HashSet::new(), is_stop_asked: false, borrower: None }
+        Relay {
+            job,
+            received: HashSet::new(),
+            is_stop_asked: false,
+            stop: None,
+            continues_asked: 0,
+            continues_relayed: 0,
+            borrower: None,
+        }
     }
 
     /// Notes a signal as it arrives, which may be before anyone knows whom it was for.
     pub fn note(&mut self, arrival: Arrival) {
         self.received.insert(arrival.signal.as_raw());
         self.is_stop_asked |= job::is_job_stop(arrival.signal);
+        self.continues_asked += usize::from(arrival.signal == Signal::CONT);
+    }
+
+    /// Notes that a signal has stopped the command, or that it is stopped no longer.
+    pub fn note_stop(&mut self, signal: Option<Signal>) {
+        self.stop = signal;
+    }
+
+    pub fn note_continue_relayed(&mut self) {
+        self.continues_relayed -= 1;
     }
 
     /// Passes a signal on.
     pub fn pass(&mut self, sighting: Sighting, line: &Line<Order, Report>) {
         let Sighting { signal: number, is_from_kernel, is_own, to_group } = sighting;
-        let Some(signal) = signal::from_number(number).filter(|_| !is_own) else { return };
+        let Some(signal) = signal::from_number(number) else { return };
+        self.continues_asked -= usize::from(signal == Signal::CONT);
+        // A later SIGCONT voids a stop, and has wiped the probe's evidence of it.
+        if is_own || job::is_job_stop(signal) && self.continues_asked > 0 {
+            return;
+        }
         let wants_terminal = is_from_kernel && [Signal::TTIN, Signal::TTOU].contains(&signal);
         if wants_terminal && self.reclaim_terminal() {
             // Another program of the caller's, such as a pager, was stopped for our borrower's sake.
@@ -54,18 +82,19 @@ impl Relay {
             // The command may not report this stop, if only a child that it waits for took it.
             self.signal_job(Signal::CONT, line);
         } else {
-            line.send(&Order::Relay { signal: number, to_group });
+            self.send(signal, to_group, line);
         }
     }
 
-    /// Deals with a stop of the command. If `run` is to stop too, it first calls `prepare`.
+    /// Deals with a stop of the command, if there is one. If `run` is to stop too, it first calls `prepare`.
     pub fn follow_stop(
         &mut self,
         command: Pid,
-        signal: Signal,
         line: &Line<Order, Report>,
         prepare: impl FnOnce(),
     ) {
+        let is_settled = self.continues_asked + self.continues_relayed == 0;
+        let Some(signal) = self.stop.take_if(|_| is_settled) else { return };
         let is_asked = std::mem::take(&mut self.is_stop_asked);
         let wants_terminal = [Signal::TTIN, Signal::TTOU].contains(&signal);
         let separate = self.job.separate_group(command);
@@ -77,7 +106,8 @@ impl Relay {
         if signal == Signal::STOP && !is_asked && self.borrower.is_none() {
             return;
         }
-        if is_session_leader() {
+        // Raising a stop would wipe a SIGCONT that has not been read yet.
+        if is_session_leader() || signal::take_pending(Signal::CONT) {
             return self.signal_job(Signal::CONT, line);
         }
         let signal = if wants_terminal { signal } else { Signal::TSTP };
@@ -85,6 +115,7 @@ impl Relay {
         // voids the stop while it is still pending, so no news can slip in unseen.
         let _ = signal_on_input(line.as_fd(), Some((Target::Process(getpid()), Signal::CONT)));
         let _ = kill_process(getpid(), signal);
+        let mut is_resumed = false;
         if line.is_quiet() && Member::read(command).is_none_or(|command| command.is_stopped) {
             if self.reclaim_terminal() || wants_terminal && separate.is_some() {
                 // The terminal would have stopped the caller along with the command.
@@ -95,13 +126,18 @@ impl Relay {
             // In an orphaned group the stop does nothing. A command that wants the terminal would
             // then only stop again, for ever.
             let was_stopped = signal::take_pending(Signal::CONT);
-            if line.is_quiet() && (was_stopped || !wants_terminal) {
+            is_resumed = line.is_quiet() && (was_stopped || !wants_terminal);
+            if is_resumed {
                 self.signal_job(Signal::CONT, line);
             }
         } else {
             signal::take_pending(signal);
         }
         let _ = signal_on_input(line.as_fd(), None);
+        if !is_resumed && !line.is_quiet() {
+            // The node's news may leave the command stopped. If not, it withdraws this.
+            self.stop = Some(signal);
+        }
     }
 
     /// Whether the terminal had to be taken back.
@@ -128,11 +164,16 @@ impl Relay {
         128 + number as u8
     }
 
-    fn signal_job(&self, signal: Signal, line: &Line<Order, Report>) {
+    fn signal_job(&mut self, signal: Signal, line: &Line<Order, Report>) {
         if self.job.is_shared {
             let _ = kill_current_process_group(signal);
         }
-        line.send(&Order::Relay { signal: signal.as_raw(), to_group: true });
+        self.send(signal, true, line);
+    }
+
+    fn send(&mut self, signal: Signal, to_group: bool, line: &Line<Order, Report>) {
+        self.continues_relayed += usize::from(signal == Signal::CONT);
+        line.send(&Order::Relay { signal: signal.as_raw(), to_group });
     }
 }
 

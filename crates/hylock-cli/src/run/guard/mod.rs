@@ -202,17 +202,19 @@ impl Guard {
                     self.stand_down();
                     self.has_held = false;
                 }
-                (Report::Stopped(number), Some(command)) => {
-                    let signal = signal::from_number(number).unwrap_or(Signal::STOP);
-                    self.relay.follow_stop(command, signal, &self.parts.line, || {
-                        // The node's own fuse stands in: its death continues this process.
-                        self.parts.post.excuse();
-                        self.fuse.set(None);
-                    });
-                }
+                (Report::Stopped(number), _) => self.relay.note_stop(signal::from_number(number)),
+                (Report::Continued, _) => self.relay.note_stop(None),
+                (Report::ContinueRelayed, _) => self.relay.note_continue_relayed(),
                 (Report::Finished(outcome), _) => self.accept(outcome),
-                _ => {}
+                (Report::Granted(_), None) => unreachable!("the command is forked first"),
             }
+        }
+        if let Some(command) = self.command.filter(|_| self.outcome.is_none()) {
+            self.relay.follow_stop(command, &self.parts.line, || {
+                // The node's own fuse stands in: its death continues this process.
+                self.parts.post.excuse();
+                self.fuse.set(None);
+            });
         }
         Ok(())
     }

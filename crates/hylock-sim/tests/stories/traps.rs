@@ -80,7 +80,7 @@ fn a_lease_runs_from_the_sending_of_a_beat() {
 fn acknowledgements_carry_a_lease_no_further_than_the_ride_through() {
     let (mut sim, [ada, bob, _]) = steady(0);
     sim.hold_writes(ada, FOR_GOOD);
-    sim.run_for(RIDE_THROUGH - LEASE);
+    sim.run_for(at_most(RIDE_THROUGH) - LEASE);
     ends_within_a_lease(&mut sim, ada, bob);
     assert_eq!(sim.nodes[ada].lapse, Some(Lapse::StorageLost));
 }
@@ -330,7 +330,7 @@ fn a_host_that_names_nobody_is_given_the_whole_ride_through() {
     sim.run_for(LEASE);
     assert_eq!(sim.witnesses(ada), set([]));
     sim.hold_writes(ada, FOR_GOOD);
-    sim.run_for(RIDE_THROUGH - LEASE);
+    sim.run_for(at_most(RIDE_THROUGH) - LEASE);
     sim.assert_unharmed(ada);
     ends_within_a_lease(&mut sim, ada, bob);
 }

@@ -104,6 +104,9 @@ pub enum Ending {
     Normal,
     /// The holder died or gave up. A writer leaves the lock abandoned.
     Abandoned,
+    /// The holder left nothing half done, but has not repaired what it may have found. A writer
+    /// leaves the lock abandoned, and its host's journal needs no replay.
+    Unrepaired,
 }
 
 /// Why a lease is over.

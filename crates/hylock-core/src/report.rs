@@ -28,32 +28,43 @@ pub enum Report {
     Cleared(HostId),
 }
 
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Report {
+    /// A line of text, in which `name` says how to show each host.
+    pub fn describe(&self, name: impl Fn(HostId) -> String) -> String {
         let state = |pace: &Pace| if pace.is_overloaded { "overloaded" } else { "normal" };
         match self {
             Report::Switched(pace) => {
                 let beat = if pace.is_slow { "slow" } else { "usual" };
-                write!(f, "this host is {}: {beat} beat, by {}", state(pace), pace.channel)
+                format!("this host is {}: {beat} beat, by {}", state(pace), pace.channel)
             }
             Report::PeerSwitched(host, pace) => {
-                write!(f, "host {host} is {}, and beats by {}", state(pace), pace.channel)
+                format!("host {} is {}, and beats by {}", name(*host), state(pace), pace.channel)
             }
-            Report::Witnesses(hosts) if hosts.is_empty() => write!(f, "this host has no witnesses"),
+            Report::Witnesses(hosts) if hosts.is_empty() => "this host has no witnesses".into(),
             Report::Witnesses(hosts) => {
-                let names: Vec<String> = hosts.iter().map(HostId::to_string).collect();
-                write!(f, "this host's witnesses are {}", names.join(", "))
+                let names: Vec<String> = hosts.iter().copied().map(name).collect();
+                format!("this host's witnesses are {}", names.join(", "))
             }
-            Report::RidingThrough => write!(f, "the storage takes no heartbeat; riding through"),
-            Report::RodeThrough(gap) => write!(f, "the storage is back after {gap:.1?}"),
-            Report::Accusing(host) => write!(f, "host {host} has fallen silent; accusing it"),
-            Report::Breaking(host) => write!(f, "host {host} is dead; breaking it"),
-            Report::CannotReplay(host) => write!(
-                f,
-                "host {host} left a journal, and its locks stay taken until a host with a \
-                 replayer has replayed it or an operator forgets it"
+            Report::RidingThrough => "the storage takes no heartbeat; riding through".into(),
+            Report::RodeThrough(gap) => format!("the storage is back after {gap:.1?}"),
+            Report::Accusing(host) => {
+                format!("host {} has fallen silent; accusing it", name(*host))
+            }
+            Report::Breaking(host) => format!("host {} is dead; breaking it", name(*host)),
+            Report::CannotReplay(host) => format!(
+                "host {} left a journal, and its locks stay taken until a host with a \
+                 replayer has replayed it or an operator forgets it",
+                name(*host)
             ),
-            Report::Cleared(host) => write!(f, "host {host} is broken, and its locks are free"),
+            Report::Cleared(host) => {
+                format!("host {} is broken, and its locks are free", name(*host))
+            }
         }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.describe(|host| host.to_string()))
     }
 }

@@ -214,7 +214,9 @@ fn duty(hold: &Hold) -> Option<Duty> {
     let must_clean = hold.was_told && hold.mode.is_sole_writer();
     match hold.then {
         _ if hold.setting.is_some() => Some(Duty::Set),
-        Some(Then::End(Ending::Abandoned)) => hold.mode.writes().then_some(Duty::MarkDead),
+        Some(Then::End(Ending::Abandoned | Ending::Unrepaired)) => {
+            hold.mode.writes().then_some(Duty::MarkDead)
+        }
         Some(Then::End(Ending::Normal)) => must_clean.then_some(Duty::Clean),
         Some(Then::Lower(mode)) => (must_clean && !mode.is_sole_writer()).then_some(Duty::Clean),
         None => None,

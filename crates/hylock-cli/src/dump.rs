@@ -105,6 +105,7 @@ fn heartbeat(it: &Heartbeat) -> String {
     let wanted = (0..256).filter(|&row| it.wanted.contains(row));
     let flags = [
         (it.pace.is_overloaded, "overloaded"),
+        (it.pace.is_slow, "slow"),
         (it.may_witness, "may-witness"),
         (it.wants_repair, "wants-repair"),
     ];
@@ -120,6 +121,9 @@ fn heartbeat(it: &Heartbeat) -> String {
         ("machine", format!("{:016x}", profile.machine)),
         ("addresses", list(&profile.contact.addresses)),
         ("flags", list(flags.into_iter().filter(|flag| flag.0).map(|flag| flag.1))),
+        ("channel", it.pace.channel.to_string()),
+        ("switches", unless_zero(it.switches.into())),
+        ("switched", time(it.switched_at)),
         ("witnesses", list(&it.witnesses)),
         ("accusations", list(accusations)),
         ("wanted-rows", list(wanted)),

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use hylock::admin::{self, ForgetOptions, Forgotten};
 
 use crate::host_options::HostOptions;
+use crate::text::escaped;
 use crate::{output, progress};
 
 /// Free the slot of a host whose machine crashed
@@ -16,6 +17,9 @@ use crate::{output, progress};
 ///
 /// A host whose heartbeat moves is refused. One that is silent but not yet declared dead is first
 /// watched for the ride-through and the grace.
+///
+/// This skips the replay of its journal, if it has one: its locks pass on with its work half done,
+/// unless you have replayed the journal by hand.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The lockspace
@@ -24,7 +28,7 @@ pub struct Arguments {
     /// A name or a slot, as `status` shows them; write name:7 or slot:7 to say which
     host: String,
 
-    /// Watch for only three beats. If the host is in fact running, a lock can get two holders
+    /// Watch only until its pulse is two beats late. If the host is in fact running, a lock can get two holders
     #[arg(long)]
     now: bool,
 
@@ -40,7 +44,7 @@ pub fn main(arguments: Arguments, me: &HostOptions) -> anyhow::Result<ExitCode> 
     let all = admin::forget(&space, &host, &options, |step| display.show(step))?;
     drop(display);
     let mut out = output::stdout();
-    for Forgotten { host, was_free, .. } in all {
+    for Forgotten { host, was_free, skipped_journal, .. } in all {
         match (was_free, marks) {
             (false, false) => writeln!(out, "Forgot {host}: the slot is free")?,
             (false, true) => writeln!(out, "Forgot {host} and its marks: the slot is free")?,
@@ -48,6 +52,9 @@ pub fn main(arguments: Arguments, me: &HostOptions) -> anyhow::Result<ExitCode> 
                 writeln!(out, "Nothing to forget of {host}: the slot is free already")?
             }
             (true, true) => writeln!(out, "Cleared the marks of {host}")?,
+        }
+        if let Some(journal) = skipped_journal {
+            writeln!(out, "Skipped the replay of its journal, \"{}\"", escaped(journal))?;
         }
     }
     out.flush()?;

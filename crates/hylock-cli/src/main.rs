@@ -7,6 +7,7 @@ mod forget;
 mod format;
 mod host_options;
 mod interrupt;
+mod log;
 mod output;
 mod progress;
 mod run;
@@ -56,6 +57,9 @@ fn main() -> ExitCode {
         Ok(arguments) => arguments,
         Err(error) => return exit::report_usage(&error),
     };
+    if let Err(error) = log::start(matches!(&command, Command::Run(run) if run.verbose)) {
+        return ExitCode::from(exit::report(&error.into()));
+    }
     let outcome = match command {
         Command::Format(arguments) => format::main(arguments),
         Command::Run(arguments) => run::main(arguments, &host),

@@ -243,7 +243,7 @@ fn no_slot(path: &Path, live: usize, crashed: &[(Slot, String)], damaged: &[Slot
     match crashed.first() {
         Some((slot, _)) => format!(
             "{text}\nhelp: once a crashed host's machine is off or has restarted, free its slot \
-             with `hylock forget {path:?} {slot}`"
+             with `hylock forget {path:?} {slot}`, which skips the replay of any journal"
         ),
         None => format!(
             "{text}\nhelp: wait for a host to leave, or use a lockspace made with a larger \

@@ -21,6 +21,8 @@
 //! - [`Space`] is an open lockspace, and [`Options`] opens one with other than the defaults.
 //! - [`Lock`] is a lock, held in one of six [`Mode`]s. It has a fencing token and a value, can be
 //!   converted, and tells of its [loss](Lock#loss).
+//! - A host can publish a [journal](Options::journal), which another [replays](Options::replayer)
+//!   before a dead host's locks pass on.
 //! - Every wait can block, time out, be [cancelled](Cancel) or be awaited on any async runtime.
 //!
 //! Each open lockspace has a few threads, which block all signals, and a small guard process,
@@ -39,12 +41,14 @@ pub mod disk;
 mod error;
 #[doc(hidden)]
 pub mod guard;
+mod journal;
 mod latch;
 mod links;
 mod lock;
 mod node;
 mod options;
 mod overload;
+mod peer;
 mod request;
 mod space;
 mod state_folder;
@@ -54,10 +58,14 @@ pub use admin::{FormatOptions, create_if_missing, format};
 pub use cancel::Cancel;
 pub use conversion::Conversion;
 pub use error::{Error, Result};
-pub use hylock_core::{HostId, LABEL_MAX, Lapse, Mode, NAME_MAX, Timings, VALUE_MAX};
+pub use hylock_core::{Channel, HostId, LABEL_MAX, Lapse, Mode, NAME_MAX, Timings, VALUE_MAX};
+#[doc(hidden)]
+pub use journal::journal_of;
+pub use journal::{JOURNAL_MAX, Replay, ReplayError};
 pub use lock::Lock;
 pub use options::{APPLICATION_MAX, Options};
 pub use overload::Overload;
+pub use peer::Peer;
 pub use request::Request;
 pub use space::Space;
 pub use stats::Stats;

@@ -5,13 +5,13 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hylock_core::{Ending, Grant, Handle, Host, Instant, Mode, Value};
+use hylock_core::{Ending, Grant, Handle, Host, HostId, Instant, Lapse, Mode, Value};
 
 use crate::latch::{block_for, block_on};
 use crate::node::{Answer, Node};
 use crate::options::bounded;
 use crate::request::refused;
-use crate::{Conversion, Error, Result, Space};
+use crate::{Conversion, Error, Result, Space, journal_of};
 
 /// A lock, held until this is dropped.
 ///
@@ -54,9 +54,11 @@ pub struct Lock {
     is_released: bool,
     /// A call whose answer has not been taken.
     open_call: Option<Change>,
-    /// Set by `abandon`, and when a conversion that its caller gave up found the lock abandoned:
-    /// nobody was told, so nothing will be repaired.
+    /// Set when a conversion that its caller gave up found the lock abandoned: nobody was told, so
+    /// nothing will be repaired.
     ends_abandoned: bool,
+    /// Set by `abandon` and by a panic.
+    is_half_done: bool,
     space: Space,
 }
 
@@ -86,6 +88,7 @@ impl Lock {
             is_released: false,
             open_call: None,
             ends_abandoned: false,
+            is_half_done: false,
             space: space.clone(),
         }
     }
@@ -98,6 +101,17 @@ impl Lock {
     /// The lockspace that it is in.
     pub fn space(&self) -> &Space {
         &self.space
+    }
+
+    /// The host that holds it. After a loss, the lockspace's next lock has another.
+    pub fn host_id(&self) -> HostId {
+        self.node.joined.get().cloned().and_then(Result::ok).expect("only a member is granted")
+    }
+
+    /// Where to journal work under this lock: the [pointer](crate::Options::journal), with this
+    /// lock's host in place of `{id}`. Empty if there is none.
+    pub fn journal(&self) -> Vec<u8> {
+        journal_of(&self.space.settings().journal, self.host_id())
     }
 
     /// The mode that it is held in.
@@ -220,13 +234,7 @@ impl Lock {
     /// The future does not borrow the lock, so it can be selected against work that does. Drop it
     /// with the lock: it watches the host's lease, which outlasts a release.
     pub fn lost(&self) -> impl Future<Output = Error> + Send + use<> {
-        let node = self.node.clone();
-        async move {
-            match node.check() {
-                Ok(()) => node.lost.wait().await.clone(),
-                Err(loss) => loss,
-            }
-        }
+        self.node.clone().until_lost()
     }
 
     /// Releases the lock and waits until the hold is over, which takes a write if it
@@ -248,6 +256,9 @@ impl Lock {
     /// [was abandoned](Lock::was_abandoned), and waits until that is durable. In a mode that does
     /// not write, it is a plain release.
     ///
+    /// On a host with a [journal](crate::Options::journal), a writer that abandons loses that
+    /// host's other locks too, and the journal is replayed once they have all been dropped.
+    ///
     /// ```
     /// # use hylock::Mode;
     /// # mod doc { include!("../tests/library/doc.rs"); }
@@ -262,15 +273,34 @@ impl Lock {
 
     /// The same, without blocking. The lock is abandoned even if the future is dropped.
     pub fn abandon_async(mut self) -> impl Future<Output = Result<()>> + Send {
-        self.ends_abandoned = true;
-        self.release_async()
+        self.is_half_done = true;
+        let was_sound = !self.is_lost();
+        async move {
+            match self.release_async().await {
+                Err(Error::Lost(Lapse::JournalUnfinished)) if was_sound => Ok(()),
+                outcome => outcome,
+            }
+        }
+    }
+
+    /// Releases a lock under which nothing was done or repaired, so that one that
+    /// [was abandoned](Lock::was_abandoned) stays so. It never calls for a replay.
+    pub fn give_back(mut self) -> Result<()> {
+        self.ends_abandoned |= self.grant.abandoned;
+        self.release()
     }
 
     #[inline]
     fn ending(&self) -> Ending {
         // A conversion that is still out may yet find the lock abandoned, unknown to anyone.
         let is_converting_up = matches!(self.open_call, Some(Change::Mode { mode, .. }) if !self.grant.mode.covers(mode));
-        if self.ends_abandoned || is_converting_up { Ending::Abandoned } else { Ending::Normal }
+        if self.is_half_done {
+            Ending::Abandoned
+        } else if self.ends_abandoned || is_converting_up {
+            Ending::Unrepaired
+        } else {
+            Ending::Normal
+        }
     }
 
     /// Makes one call and waits for its answer. Dropping the future cancels what can be.
@@ -360,7 +390,7 @@ impl Drop for Lock {
     #[inline]
     fn drop(&mut self) {
         if !self.is_released && !self.node.is_inherited() {
-            self.ends_abandoned |= std::thread::panicking();
+            self.is_half_done |= std::thread::panicking();
             self.node.release(self.handle, self.ending(), self.is_deadly);
         }
     }

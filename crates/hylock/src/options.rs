@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use hylock_core::format::HOST_NAME_MAX;
+use hylock_core::format::{HOST_NAME_MAX, Journal};
 use hylock_core::{Bytes, Holder, Label, Slot, Thresholds};
 
 use crate::guard::Leash;
+use crate::journal::Replayer;
 use crate::latch::{block_for, locked};
-use crate::{Cancel, Error, Overload, Result, Space, overload};
+use crate::{Cancel, Error, Overload, Replay, ReplayError, Result, Space, overload};
 
 /// The most bytes that [`Options::application`] takes.
 pub const APPLICATION_MAX: usize = 16;
@@ -40,6 +41,8 @@ pub struct Options {
     state_dir: Option<PathBuf>,
     no_network: Option<bool>,
     overload: Option<Overload>,
+    journal: Option<Vec<u8>>,
+    replayer: Option<Replayer>,
     application: Vec<u8>,
     wait_for_slot: bool,
     on_waiting_for_slot: Option<Callback>,
@@ -93,6 +96,37 @@ impl Options {
     /// takes longer than a beat to write.
     pub fn overload(self, overload: Overload) -> Options {
         Options { overload: Some(overload), ..self }
+    }
+
+    /// Publishes where this host's journal is, in 1 to [`JOURNAL_MAX`](crate::JOURNAL_MAX) bytes
+    /// that the [replayers](Options::replayer) understand. If this host dies, its locks stay taken
+    /// until one of them has succeeded.
+    ///
+    /// **Put `{id}` in it**, as in `wal/{id}`, and write to [`Lock::journal`](crate::Lock::journal).
+    /// It stands for the host's id, such as `3.17`, so each host gets a journal of its own. A
+    /// replay can come late or twice, and must never meet the journal of a later host, not even
+    /// one of the same process.
+    ///
+    /// A writer that [abandons](crate::Lock::abandon) a lock, or panics, then ends this host's
+    /// lease with [`Lapse::JournalUnfinished`](crate::Lapse), so that the journal is replayed.
+    pub fn journal(self, pointer: impl Into<Vec<u8>>) -> Options {
+        Options { journal: Some(pointer.into()), ..self }
+    }
+
+    /// Lets this host replay the journals of dead ones. `replayer` runs on a thread of its own,
+    /// once the dead host's holders are gone and before any of its locks passes on. After an error
+    /// or a panic it is tried again a few beats later, here or on another host.
+    /// [`Error::Cancelled`] does the same without a warning.
+    ///
+    /// - It may be cut short, and may run again after it has succeeded. So make each step safe to
+    ///   repeat, mark the journal clean at the end, and succeed if it is clean or missing.
+    /// - It is a holder: stop when [`Replay::check`] fails. This host does not leave before it returns.
+    /// - It must not wait for a lock that the dead host may have had, as those wait for it.
+    pub fn replayer(
+        self,
+        replayer: impl Fn(&Replay) -> Result<(), ReplayError> + Send + Sync + 'static,
+    ) -> Options {
+        Options { replayer: Some(Arc::new(replayer)), ..self }
     }
 
     /// Up to [`APPLICATION_MAX`] bytes to publish in this host's heartbeat.
@@ -196,6 +230,15 @@ impl Options {
             uses_network: !no_network.unwrap_or(false),
             state_dir: state_dir.map(|dir| std::path::absolute(&dir).unwrap_or(dir)),
             overload: self.thresholds()?,
+            journal: match self.journal.as_deref() {
+                Some([]) => {
+                    let (name, help) =
+                        ("a journal's pointer", "use 1 to 32 bytes, such as wal/{id}");
+                    return Err(Error::BadSetting { name, value: String::new(), help });
+                }
+                pointer => bounded("a journal's pointer", pointer.unwrap_or_default())?,
+            },
+            replayer: self.replayer.clone(),
             application: bounded("a host's application data", &self.application)?,
             wait_for_slot: self.wait_for_slot,
             on_waiting_for_slot: self.on_waiting_for_slot.clone(),
@@ -256,6 +299,8 @@ pub(crate) struct Settings {
     pub uses_network: bool,
     pub state_dir: Option<PathBuf>,
     pub overload: Option<Thresholds>,
+    pub journal: Journal,
+    pub replayer: Option<Replayer>,
     pub application: Bytes<APPLICATION_MAX>,
     pub wait_for_slot: bool,
     pub on_waiting_for_slot: Option<Callback>,

@@ -12,7 +12,7 @@ use hylock_core::{HostId, Lapse, Mode, Timings};
 use crate::latch::{block_on, locked};
 use crate::node::{Node, Site};
 use crate::options::Settings;
-use crate::{Error, Lock, Options, Request, Result, Stats};
+use crate::{Error, Lock, Options, Peer, Request, Result, Stats};
 
 /// How long an open that has been given up waits to back out of a slot. The guard does the rest.
 const WITHDRAWAL_PATIENCE: Duration = Duration::from_millis(200);
@@ -57,8 +57,8 @@ impl Space {
     /// Opens the lockspace in the file or block device at `path`, and joins it.
     ///
     /// It is never created: if shared storage were not mounted, each machine would get its own.
-    /// `HYLOCK_HOST`, `HYLOCK_LISTEN`, `HYLOCK_STATE_DIR` and `HYLOCK_NO_NETWORK` are honoured;
-    /// [`Options`] overrides them, and can open with a timeout or without blocking.
+    /// Variables such as `HYLOCK_HOST` and `HYLOCK_LISTEN` are honoured. [`Options`] lists and
+    /// overrides them, and can open with a timeout or without blocking.
     pub fn open(path: impl AsRef<Path>) -> Result<Space> {
         Options::new().open(path)
     }
@@ -121,6 +121,12 @@ impl Space {
         node.joined.get()?.as_ref().ok().copied()
     }
 
+    /// The other hosts, in the order of their slots, as of their latest beats by disk or network.
+    /// It costs no I/O, and is empty while this process is not a member.
+    pub fn peers(&self) -> Vec<Peer> {
+        self.node().map(|node| node.peers()).unwrap_or_default()
+    }
+
     /// The I/O and the messages that this lockspace has cost so far.
     pub fn stats(&self) -> Stats {
         self.0.site.counters.read()
@@ -130,7 +136,8 @@ impl Space {
     /// later ones, fail with [`Error::Closed`].
     ///
     /// Locks that are held stay good: the error is then [`Error::StillHeld`], and the host leaves
-    /// when the last is dropped. If the storage hangs, it fails after a lease.
+    /// when the last is dropped. A replay that has begun is waited for. If the storage hangs, it
+    /// fails after a lease.
     pub fn close(self) -> Result<()> {
         self.begin_close()?.wait_until_left(self.timings().lease)
     }

@@ -87,7 +87,7 @@ pub struct Arguments {
 
     /// Say what happens, on stderr
     #[arg(long)]
-    verbose: bool,
+    pub verbose: bool,
 
     /// Run this line with $SHELL, in place of COMMAND
     #[arg(short = 'c', long = "command", value_name = "LINE", conflicts_with = "words")]

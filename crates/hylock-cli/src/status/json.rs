@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::time::SystemTime;
 
-use hylock::admin::{Claimant, HostStatus, LockStatus, Status};
+use hylock::admin::{Claimant, HostStatus, LockStatus, Occupant, Status};
 use serde_json::{Value, json};
 
 use crate::text::timestamp;
@@ -39,6 +39,10 @@ pub fn write(out: &mut impl Write, status: &Status) -> io::Result<()> {
 }
 
 fn host(host: &HostStatus) -> Value {
+    let list = |hosts: &[Occupant]| {
+        Value::from_iter(hosts.iter().map(|it| json!({ "host": it.name, "slot": it.slot })))
+    };
+    let journal = (!host.journal.is_empty()).then_some(&host.journal);
     json!({
         "name": host.name,
         "slot": host.slot,
@@ -49,6 +53,17 @@ fn host(host: &HostStatus) -> Value {
         "heartbeat": host.heartbeat.and_then(timestamp),
         "heartbeat_age": host.heartbeat.map(age),
         "door_shut": host.is_door_shut,
+        "sequence": host.sequence,
+        "overloaded": host.is_overloaded,
+        "slow": host.is_slow,
+        "channel": host.channel.to_string(),
+        "switches": host.switches,
+        "switched": host.switched.and_then(timestamp),
+        "witnesses": list(&host.witnesses),
+        "accusers": list(&host.accusers),
+        "journal": journal.and_then(|it| str::from_utf8(it).ok()),
+        "journal_hex": journal.map(|it| hex(it)),
+        "awaits_replay": host.awaits_replay(),
     })
 }
 
@@ -64,7 +79,7 @@ fn lock(lock: &LockStatus) -> Value {
         "abandoned": lock.is_abandoned,
         "damaged": lock.is_damaged,
         "value": str::from_utf8(&lock.value).ok(),
-        "value_hex": String::from_iter(lock.value.iter().map(|byte| format!("{byte:02x}"))),
+        "value_hex": hex(&lock.value),
     })
 }
 
@@ -77,6 +92,10 @@ fn claimant(claimant: &Claimant) -> Value {
         "pid": claimant.pid,
         "command": claimant.pid.map(|_| &claimant.label),
     })
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// In seconds, and negative for a time that is still to come.

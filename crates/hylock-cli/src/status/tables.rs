@@ -6,12 +6,14 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
-use hylock::admin::{Claimant, HostState, HostStatus, LockStatus, Status};
+use hylock::admin::{Claimant, HostState, HostStatus, LockStatus, Occupant, Status};
 
 use crate::text::{counted, escaped};
 use crate::{duration, format};
 
 const FAULTS_LISTED_MAX: usize = 10;
+const USERS_TEXT: [&str; 7] =
+    ["LOCK", "HOST", "COMMAND", "VALUE", "JOURNAL", "WITNESSES", "ACCUSED BY"];
 
 pub fn write(out: &mut impl Write, path: &Path, status: &Status) -> io::Result<()> {
     let path = escaped(path.as_os_str().as_bytes());
@@ -21,8 +23,13 @@ pub fn write(out: &mut impl Write, path: &Path, status: &Status) -> io::Result<(
 
     // Hosts whose slots are free again have no say in anything.
     let hosts: Vec<_> = status.hosts.iter().filter(|host| !host.is_slot_free()).collect();
-    let header = ["SLOT", "HOST", "STATE", "HEARTBEAT", "PID", "ADDRESS"];
+    let header = ["SLOT", "HOST", "STATE", "HEARTBEAT", "PID", "ADDRESS", "JOURNAL"];
     table(out, header, hosts.iter().copied().map(host_line).collect(), "No hosts.")?;
+    let beats: Vec<_> = hosts.iter().copied().filter(|it| is_member(it)).map(beat_line).collect();
+    if !beats.is_empty() {
+        let header = ["SLOT", "HOST", "LOAD", "CHANNEL", "SWITCHES", "WITNESSES", "ACCUSED BY"];
+        table(out, header, beats, "")?;
+    }
     let header = ["LOCK", "STATE", "MODE", "HOST", "FOR", "PID", "COMMAND", "VALUE"];
     table(out, header, status.locks.iter().flat_map(lock_lines).collect(), "No locks.")?;
 
@@ -33,21 +40,48 @@ pub fn write(out: &mut impl Write, path: &Path, status: &Status) -> io::Result<(
     Ok(())
 }
 
-fn host_line(host: &HostStatus) -> [String; 6] {
-    let heartbeat = host.heartbeat.map(|time| match time.elapsed() {
-        Err(ahead) if ahead.duration().as_secs() > 0 => {
-            format!("{} ahead", duration::rough(ahead.duration()))
-        }
-        age => format!("{} ago", duration::rough(age.unwrap_or_default())),
-    });
+fn host_line(host: &HostStatus) -> [String; 7] {
     [
         host.slot.to_string(),
         escaped(&host.name),
         format!("{}{}", host.state.name(), if host.is_door_shut { ", shut" } else { "" }),
-        heartbeat.unwrap_or_default(),
+        host.heartbeat.map(ago).unwrap_or_default(),
         if host.pid == 0 { String::new() } else { host.pid.to_string() },
         host.addresses.first().map(ToString::to_string).unwrap_or_default(),
+        escaped(&host.journal),
     ]
+}
+
+/// Whether its load and its witnesses still matter.
+fn is_member(host: &HostStatus) -> bool {
+    matches!(host.state, HostState::Live | HostState::Silent | HostState::Breaking)
+}
+
+fn beat_line(host: &HostStatus) -> [String; 7] {
+    let names = |hosts: &[Occupant]| {
+        let name =
+            |it: &Occupant| if it.name.is_empty() { it.to_string() } else { escaped(&it.name) };
+        hosts.iter().map(name).collect::<Vec<_>>().join(", ")
+    };
+    let last = host.switched.map(|time| format!(", last {}", ago(time))).unwrap_or_default();
+    [
+        host.slot.to_string(),
+        escaped(&host.name),
+        if host.is_overloaded { "overloaded" } else { "normal" }.into(),
+        format!("{}{}", host.channel, if host.is_slow { ", slow" } else { "" }),
+        format!("{}{last}", host.switches),
+        names(&host.witnesses),
+        names(&host.accusers),
+    ]
+}
+
+fn ago(time: SystemTime) -> String {
+    match time.elapsed() {
+        Err(ahead) if ahead.duration().as_secs() > 0 => {
+            format!("{} ahead", duration::rough(ahead.duration()))
+        }
+        age => format!("{} ago", duration::rough(age.unwrap_or_default())),
+    }
 }
 
 /// Each line has the lock's name, so that `grep` finds them all.
@@ -94,10 +128,19 @@ fn claimant_line(lock: &str, role: &str, claimant: &Claimant) -> [String; 8] {
 fn notes(path: &str, hosts: &[&HostStatus], status: &Status) -> Vec<String> {
     let mut notes = Vec::new();
     if hosts.iter().any(|host| host.state == HostState::Silent) {
-        let death = duration::rough(status.superblock.timings.death());
+        let timings = &status.superblock.timings;
+        let [accusation, death] = [timings.accusation(), timings.death()].map(duration::rough);
         notes.push(format!(
             "A silent host has died, has lost the storage or has a wrong clock. Others take\n\
-             over its locks once they have watched it stay silent for {death}."
+             over its locks once they have watched it stay silent for {accusation} if its witnesses\n\
+             accuse it, and otherwise for {death}."
+        ));
+    }
+    if let Some(host) = hosts.iter().find(|host| host.awaits_replay()) {
+        notes.push(format!(
+            "A dead host's locks stay taken until its journal is replayed, as by\n\
+             hylock run --replay. To skip the replay: hylock forget {path} {}",
+            host.slot
         ));
     }
     if let Some(host) = hosts.iter().find(|host| host.state == HostState::Broken) {
@@ -152,7 +195,7 @@ fn table<const N: usize>(
         column.set_padding((0, if Some(column.index) == last { 0 } else { 2 }));
         if !is_used[column.index] {
             column.set_constraint(ColumnConstraint::Hidden);
-        } else if !matches!(title, "LOCK" | "HOST" | "COMMAND" | "VALUE") {
+        } else if !USERS_TEXT.contains(&title) {
             // Only users' text wraps on a narrow terminal.
             column.set_constraint(ColumnConstraint::ContentWidth);
         }

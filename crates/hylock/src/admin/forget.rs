@@ -1,8 +1,9 @@
 //! Giving the slots of crashed hosts, and slots whose doors are shut, back to joiners.
 
 use std::path::Path;
+use std::time::Duration;
 
-use hylock_core::{Slot, Standing};
+use hylock_core::{Channel, HostId, Slot, Standing};
 
 use super::reader::table_superblock;
 use super::watch::Watch;
@@ -10,13 +11,13 @@ use super::{AdminError, HostState, HostStatus, Occupant, Progress};
 use crate::disk::{Access, Buffer, Disk};
 use crate::{Error, Result};
 
-/// A running host is never silent for this many beats, unless it or its storage is in trouble.
-const BEATS_ON_TRUST: u32 = 3;
+/// A running host's pulse is never this many beats late, unless it or its storage is in trouble.
+const BEATS_ON_TRUST: u32 = 2;
 
 /// How to forget a host.
 #[derive(Clone, Debug, Default)]
 pub struct ForgetOptions {
-    /// Take a silent host for dead after three beats, not after
+    /// Take a silent host for dead once its pulse is two beats late, not after
     /// [`Timings::death`](crate::Timings::death). If it is in fact running, its locks can get two
     /// holders.
     pub now: bool,
@@ -33,6 +34,8 @@ pub struct Forgotten {
     pub host: Occupant,
     /// Whether it was free to join already.
     pub was_free: bool,
+    /// Its journal, if that had not been replayed. Now no host will replay it.
+    pub skipped_journal: Option<Vec<u8>>,
 }
 
 /// Voids the claims of a dead host, and frees its slot.
@@ -40,6 +43,9 @@ pub struct Forgotten {
 /// The caller vouches that nothing of that host still runs or has a write on its way: its machine
 /// is off, or has restarted. A host that is seen to pulse is refused. One that is silent but has
 /// not been declared dead is watched until it is dead, and so is a slot whose door is shut.
+///
+/// Its journal is not replayed, so the caller also vouches for whatever that protects, and that no
+/// replay of it is running.
 ///
 /// `host` is a name or a slot's number; `name:` or `slot:` in front says which. A name means all
 /// hosts of that name, and is refused if any of them is alive.
@@ -61,8 +67,8 @@ pub fn forget(
     // No wait would mend a damaged slot.
     slots.iter().try_for_each(|&slot| writes(&watch, slot).map(drop))?;
 
-    let timings = superblock.timings;
-    let needed = if options.now { timings.beat * BEATS_ON_TRUST } else { timings.death() };
+    let death = superblock.timings.death();
+    let needed = if options.now { on_trust(&watch, &slots).min(death) } else { death };
     let is_doubtful = |watch: &Watch<'_>, slot| {
         watch.roster.standing(slot) == Standing::Unproven || watch.is_door_shut(slot)
     };
@@ -82,7 +88,13 @@ pub fn forget(
             disk.perform(&write, &mut Buffer::default())
                 .map_err(|cause| Error::io(format!("write {path:?}"), cause))?;
         }
-        all.push(Forgotten { host: watch.occupant(slot), was_free: is_free(&watch, slot) });
+        let status = HostStatus::of(&watch, slot);
+        let has_ended = watch.roster.has_ended(HostId { slot, generation: status.generation });
+        all.push(Forgotten {
+            host: watch.occupant(slot),
+            was_free: status.is_slot_free(),
+            skipped_journal: Some(status.journal).filter(|it| !it.is_empty() && !has_ended),
+        });
     }
     if let Some(options) = &options.marks {
         for &slot in slots.iter().filter(|&&slot| watch.roster.standing(slot) != Standing::Unused) {
@@ -92,6 +104,16 @@ pub fn forget(
         }
     }
     Ok(all)
+}
+
+/// How long the hosts of `slots` may be silent while they run. One that pulses every beat may
+/// slow down at any moment, and one that beats by network seldom pulses at all.
+fn on_trust(watch: &Watch<'_>, slots: &[Slot]) -> Duration {
+    let timings = &watch.superblock.timings;
+    let mut heartbeats = slots.iter().filter_map(|&slot| watch.roster.heartbeat(slot));
+    let is_off_disk = heartbeats.any(|it| it.pace.channel == Channel::Network);
+    let gap = if is_off_disk { timings.longest_pulse_gap() } else { timings.slow_beat() };
+    gap + timings.beat * BEATS_ON_TRUST
 }
 
 fn is_free(watch: &Watch<'_>, slot: Slot) -> bool {

@@ -3,10 +3,12 @@
 use std::net::SocketAddr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use hylock_core::format::Release;
-use hylock_core::{Slot, Standing};
+use hylock_core::format::{Accusation, Release};
+use hylock_core::{Channel, HostId, Slot, Standing};
 
+use super::Occupant;
 use super::watch::Watch;
+use crate::journal_of;
 
 /// A slot that has been used, and its latest host.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +30,24 @@ pub struct HostStatus {
     pub heartbeat: Option<SystemTime>,
     /// Whether a host is joining the slot right now, or a race with no winner keeps joiners out.
     pub is_door_shut: bool,
+    /// The number of that heartbeat, in a sequence that goes on over the network.
+    pub sequence: u64,
+    /// Whether it is overloaded, by its own signals.
+    pub is_overloaded: bool,
+    /// Whether it keeps the slow beat, as every host does while one is overloaded.
+    pub is_slow: bool,
+    /// The way that its heartbeats travel. By network, few of them reach the disk.
+    pub channel: Channel,
+    /// How often it has turned overloaded or normal, or changed its channel.
+    pub switches: u32,
+    /// When it last did, by its own clock.
+    pub switched: Option<SystemTime>,
+    /// The hosts whose answers keep its lease going through a stall of the storage.
+    pub witnesses: Vec<Occupant>,
+    /// Those of them that have seen it fall silent, and say so.
+    pub accusers: Vec<Occupant>,
+    /// Where its journal is. Empty if it has none.
+    pub journal: Vec<u8>,
 }
 
 /// What has become of a host. Only watching proves one dead, so a quick look goes by wall clocks,
@@ -35,12 +55,16 @@ pub struct HostStatus {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum HostState {
-    /// Its heartbeat is less than a lease old.
+    /// Its heartbeat is less than a lease overdue, and no witness accuses it.
     Live,
     /// Its heartbeat is older, or from the future: it has died, has lost the storage, or has a
     /// clock that differs from this machine's. Its claims stand.
     Silent,
-    /// It has been declared dead, and its claims stand until the breaking is over.
+    /// It died, and its holders are gone. Its claims stand until a host has replayed its journal,
+    /// which none has begun.
+    Unreplayed,
+    /// It has been declared dead, and its claims stand until the breaking is over, which includes
+    /// the replay of its journal.
     Breaking,
     /// It has been declared dead. Its claims are void, but its slot is held back.
     Broken,
@@ -62,6 +86,7 @@ impl HostState {
         match self {
             HostState::Live => "live",
             HostState::Silent => "silent",
+            HostState::Unreplayed => "unreplayed",
             HostState::Breaking => "breaking",
             HostState::Broken => "broken",
             HostState::Forgotten => "forgotten",
@@ -80,22 +105,49 @@ impl HostStatus {
         matches!(self.state, Forgotten | Stopped | Left | Unused) && !self.is_door_shut
     }
 
+    /// Whether its locks stay taken until its journal has been replayed.
+    pub fn awaits_replay(&self) -> bool {
+        !self.journal.is_empty()
+            && matches!(self.state, HostState::Unreplayed | HostState::Breaking)
+    }
+
     /// What the surveys of `watch` say of `slot`.
     pub(super) fn of(watch: &Watch<'_>, slot: Slot) -> HostStatus {
         let heartbeat = watch.roster.heartbeat(slot).cloned().unwrap_or_default();
         let written = wall_time(heartbeat.written_at);
         let distance = |time: SystemTime| time.elapsed().unwrap_or_else(|ahead| ahead.duration());
-        let is_fresh = written.is_some_and(|time| distance(time) < watch.superblock.timings.lease);
+        let timings = &watch.superblock.timings;
+        let is_off_disk = heartbeat.pace.channel == Channel::Network;
+        let gap = if is_off_disk { timings.longest_pulse_gap() } else { Duration::ZERO };
+        let is_fresh = written.is_some_and(|time| distance(time) < gap + timings.lease);
+        let id = HostId { slot, generation: heartbeat.generation };
+        let said_by = |host: &HostId| {
+            watch.roster.heartbeat(host.slot).filter(|it| it.generation == host.generation)
+        };
+        let charge = Accusation { host: id, pulse: heartbeat.pulse };
+        let accuses =
+            |host: &&HostId| said_by(host).is_some_and(|it| it.accusations.contains(&charge));
+        let accusers =
+            watch.occupants(heartbeat.witnesses.iter().filter(accuses).map(|it| it.slot));
+        // A witness's slot may have passed to another host.
+        let witnesses = heartbeat.witnesses.iter().map(|host| match said_by(host) {
+            Some(_) => watch.occupant(host.slot),
+            None => Occupant { slot: host.slot, name: String::new() },
+        });
         let state = match watch.roster.standing(slot) {
             Standing::Pulsing => HostState::Live,
-            Standing::Unproven if is_fresh => HostState::Live,
+            Standing::Unproven if is_fresh && accusers.is_empty() => HostState::Live,
             Standing::Unproven | Standing::Dead => HostState::Silent,
             Standing::Breaking => HostState::Breaking,
             Standing::Broken if watch.roster.verdict(slot).release == Release::Withheld => {
                 HostState::Broken
             }
             Standing::Broken => HostState::Forgotten,
-            Standing::Stopped => HostState::Stopped,
+            Standing::Stopped if watch.roster.has_ended(id) => HostState::Stopped,
+            Standing::Stopped if watch.roster.verdict(slot).generation < id.generation => {
+                HostState::Unreplayed
+            }
+            Standing::Stopped => HostState::Breaking,
             Standing::Left => HostState::Left,
             Standing::Unused => HostState::Unused,
             Standing::Damaged => HostState::Damaged,
@@ -109,6 +161,15 @@ impl HostStatus {
             addresses: heartbeat.profile.contact.addresses,
             heartbeat: written,
             is_door_shut: watch.is_door_shut(slot),
+            sequence: heartbeat.pulse,
+            is_overloaded: heartbeat.pace.is_overloaded,
+            is_slow: heartbeat.pace.is_slow,
+            channel: heartbeat.pace.channel,
+            switches: heartbeat.switches,
+            switched: wall_time(heartbeat.switched_at),
+            witnesses: witnesses.collect(),
+            accusers,
+            journal: journal_of(&heartbeat.profile.journal, id),
         }
     }
 }

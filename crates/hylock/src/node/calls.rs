@@ -101,7 +101,7 @@ impl Step<'_> {
     /// Ends a request whose caller will never see a grant, and so has repaired nothing.
     fn hand_back(&mut self, handle: Handle, answer: Option<Answer>) {
         let ending = match answer {
-            Some(Answer::Granted(Grant { abandoned: true, .. })) => Ending::Abandoned,
+            Some(Answer::Granted(Grant { abandoned: true, .. })) => Ending::Unrepaired,
             Some(Answer::Refused(_)) => return,
             _ => Ending::Normal,
         };

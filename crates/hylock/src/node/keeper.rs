@@ -1,30 +1,19 @@
 //! The thread that sees a host in and out, and does whatever may block but is not its I/O.
 
-use std::io;
 use std::sync::{Arc, PoisonError};
 use std::task::Waker;
 use std::time::Duration;
 
-use hylock_core::{HostId, Instant, Lapse, Report};
+use hylock_core::{HostId, Instant, Lapse};
 
 use super::Node;
+use super::log::Note;
 use super::setup::Setup;
 use crate::latch::locked;
 use crate::{Error, clock};
 
 /// A host that leaves sooner than this spares the machine an fsync of its state folder.
 const SYNC_DELAY: Duration = Duration::from_millis(100);
-
-/// Something to say. A log can block, so the threads that keep the lease leave it to the keeper.
-pub(super) enum Note {
-    WaitingForSlot,
-    Joined(HostId),
-    Lapsed(Lapse),
-    Report(Report),
-    IoFailed(String),
-    Unlinked(Error),
-    Unrecorded(io::Error),
-}
 
 impl Node {
     pub(super) fn keep(self: Arc<Node>, predecessor: Option<Arc<Node>>) {
@@ -93,27 +82,6 @@ impl Node {
         folder.prune(&unnamed);
     }
 
-    fn say(&self, note: Note) {
-        let settings = &self.site.settings;
-        let space = &settings.path;
-        match note {
-            Note::WaitingForSlot => {
-                tracing::info!(?space, "every slot is taken; waiting for a host to leave");
-                settings.on_waiting_for_slot.iter().for_each(|notify| notify());
-            }
-            Note::Joined(host) => tracing::info!(?space, %host, "joined"),
-            Note::Lapsed(why) => tracing::warn!(?space, "the lease is over: {why}"),
-            Note::Report(report) => tracing::info!(?space, "{report}"),
-            Note::IoFailed(failure) => tracing::warn!(?space, "{failure}"),
-            Note::Unlinked(error) => tracing::warn!(?space, "doing without the network: {error}"),
-            Note::Unrecorded(error) => tracing::warn!(
-                ?space,
-                "cannot write to the state folder ({error}), so after a crash of this machine its \
-                 slot will need `hylock forget`"
-            ),
-        }
-    }
-
     fn tear_down(&self) {
         let mut state = self.state();
         let outcome = state.outcome.clone().expect("the host has ended");
@@ -130,7 +98,7 @@ impl Node {
             }
         }
         if let (Some(Ok(host)), Ok(())) = (self.joined.get(), &outcome) {
-            tracing::info!(space = ?self.site.settings.path, %host, "left");
+            tracing::info!(space = ?self.site.settings.path, "left, as host {host}");
         }
         let failure = outcome.clone().err().unwrap_or(Error::Closed);
         self.joined.set(Err(failure)).chain(self.ended.set(outcome)).for_each(Waker::wake);

@@ -9,7 +9,7 @@ use std::sync::{Arc, PoisonError};
 use hylock_core::{Io, IoFailed, Purpose, Tenure};
 
 use super::Node;
-use super::keeper::Note;
+use super::log::Note;
 use super::state::{Step, Wakeups};
 use crate::Result;
 use crate::disk::Buffer;

@@ -11,12 +11,15 @@
 //! | keeper | sets up, logs, checks the path, tears down | the storage, the state folder, a log |
 //! | timer | extends or ends the lease | nothing |
 //! | load | reads the kernel's signals, if any is watched | a kernel short of memory |
+//! | replay | the caller's replayer, for one dead host | anything |
 //! | pulse, scan, lock I/O | one [lane](lanes) each | the storage |
 
 mod calls;
 mod inbox;
 mod keeper;
 mod lanes;
+mod log;
+mod replays;
 mod setup;
 mod state;
 
@@ -39,7 +42,7 @@ use rustix::time::{
 use crate::latch::{Latch, block_for};
 use crate::options::Settings;
 use crate::stats::Counters;
-use crate::{Error, Result, clock, overload};
+use crate::{Error, Peer, Result, clock, overload};
 
 pub(crate) use calls::Answer;
 use lanes::Lane;
@@ -74,8 +77,8 @@ pub(crate) struct Node {
 }
 
 thread_local! {
-    /// Set while a step runs wakers, which can drop anything, and must not wait for the node.
-    static IS_WAKING: Cell<bool> = const { Cell::new(false) };
+    /// Set while wakers or a replayer run, which can drop anything, and must not wait for the node.
+    static MUST_NOT_WAIT: Cell<bool> = const { Cell::new(false) };
 }
 
 impl Node {
@@ -140,6 +143,27 @@ impl Node {
         self.loss()
     }
 
+    /// Waits until [`Node::check`] fails.
+    pub async fn until_lost(self: Arc<Node>) -> Error {
+        match self.check() {
+            Ok(()) => self.lost.wait().await.clone(),
+            Err(loss) => loss,
+        }
+    }
+
+    /// Every other host that has not ended, while this one is a member.
+    pub fn peers(&self) -> Vec<Peer> {
+        let (Some(Ok(me)), Some(superblock)) = (self.joined.get(), self.site.superblock.get())
+        else {
+            return Vec::new();
+        };
+        let state = self.state();
+        let Some(host) = state.host.as_ref().filter(|_| !self.is_over()) else { return Vec::new() };
+        let (slots, now) = (0..superblock.geometry.slots, clock::now());
+        let others = slots.filter(|&slot| slot != me.slot);
+        others.filter_map(|slot| Peer::in_slot(host.roster(), slot, now)).collect()
+    }
+
     /// Runs `event` under the mutex, carries out what the core then asks, and wakes whoever that
     /// concerns.
     #[inline]
@@ -159,10 +183,10 @@ impl Node {
             self.lane_bells[lane as usize].notify_one();
         }
         if !(wakeups.wakers.is_empty() && wakeups.spent.is_empty()) {
-            let was_waking = IS_WAKING.replace(true);
+            let was_waking = MUST_NOT_WAIT.replace(true);
             wakeups.wakers.into_iter().for_each(Waker::wake);
             drop(wakeups.spent);
-            IS_WAKING.set(was_waking);
+            MUST_NOT_WAIT.set(was_waking);
         }
         if wakeups.keeper {
             self.keeper_bell.notify_one();
@@ -170,6 +194,9 @@ impl Node {
         for lane in wakeups.new_workers {
             // On failure the I/O stays queued, and the next step tries again.
             let _ = self.hire(lane);
+        }
+        for dead in &wakeups.replays {
+            self.start_replay(dead);
         }
         output
     }
@@ -220,17 +247,21 @@ impl Node {
         self.ended.wait().await.clone()
     }
 
-    /// Waits for the leave for as long as it gets somewhere within every `patience`.
+    /// Waits for the leave for as long as it gets somewhere within every `patience`, or a replay
+    /// holds it up under a sound lease.
     pub fn wait_until_left(&self, patience: Duration) -> Result<()> {
-        if IS_WAKING.get() {
+        if MUST_NOT_WAIT.get() {
             return Ok(());
         }
         loop {
-            let before = self.state().lock_writes_done;
+            let (before, was_replaying) = {
+                let state = self.state();
+                (state.lock_writes_done, state.replays > 0 && self.lost.get().is_none())
+            };
             if let Some(outcome) = block_for(patience, self.left()) {
                 return outcome;
             }
-            if self.state().lock_writes_done == before {
+            if !was_replaying && self.state().lock_writes_done == before {
                 let cause = format!("leaving it made no progress for {patience:?}");
                 return Err(Error::Storage { path: self.site.settings.path.clone(), cause });
             }

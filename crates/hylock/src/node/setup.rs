@@ -64,15 +64,15 @@ impl Node {
                 pid: std::process::id(),
                 machine: StateFolder::machine(folder.as_ref()),
                 contact,
+                journal: settings.journal,
                 application: settings.application,
-                ..Profile::default()
             },
             seed: random_seed()?,
             former_owners: former_owners.clone(),
             wait_for_slot: settings.wait_for_slot,
             only_slot: settings.only_slot,
             overload,
-            can_replay: false,
+            can_replay: settings.replayer.is_some(),
             token_window: TOKEN_WINDOW,
         };
         let folder = folder.map(Arc::new);

@@ -7,13 +7,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::task::Waker;
 
-use hylock_core::{Action, Handle, Host, HostId, Instant, JoinError, Lapse, Message, Refusal};
+use hylock_core::{
+    Action, Handle, Host, HostId, Instant, JoinError, Lapse, Message, Refusal, Replay,
+};
 
 use super::Node;
 use super::calls::{Answer, Call};
 use super::inbox::NodeInbox;
-use super::keeper::Note;
 use super::lanes::{Job, Lane, Lanes};
+use super::log::{Note, named};
 use crate::disk::Disk;
 use crate::guard::Leash;
 use crate::links::Links;
@@ -39,6 +41,8 @@ pub(super) struct State {
     pub holds: usize,
     /// How many of those asked for the process to be killed at loss.
     pub deadly_holds: usize,
+    /// How many replayers run. They are holders too.
+    pub replays: usize,
     pub is_leaving: bool,
     /// Set once the core has said its last word.
     pub outcome: Option<Result<()>>,
@@ -57,6 +61,7 @@ pub(super) struct Wakeups {
     pub spent: Vec<Waker>,
     pub idle_workers: Vec<Lane>,
     pub new_workers: Vec<Lane>,
+    pub replays: Vec<Replay>,
     pub keeper: bool,
 }
 
@@ -131,8 +136,12 @@ impl<'a> Step<'a> {
             }
             Action::Joined(me) => self.joined(me),
             Action::MarksCleared => self.wakeups.wakers.extend(node.marks_cleared.set(())),
-            Action::Report(report) => self.note(Note::Report(report)),
-            Action::Replay(_) => unreachable!("this host has no replayer"),
+            Action::Report(report) => self.report(report),
+            Action::Replay(dead) => {
+                self.state.replays += 1;
+                self.note(Note::Replaying(named(dead.host, &dead.name)));
+                self.wakeups.replays.push(*dead);
+            }
             Action::Lapsed(why) => {
                 self.note(Note::Lapsed(why));
                 self.lose(Error::Lost(why));
@@ -179,7 +188,7 @@ impl<'a> Step<'a> {
     fn lose(&mut self, loss: Error) {
         // A lease can end before its deadline, and the guard must not wait for that.
         if let Some(leash) = &self.state.leash
-            && self.state.holds > 0
+            && self.state.holds + self.state.replays > 0
         {
             leash.deadline(self.now.min(Instant(self.node.deadline.load(Relaxed))));
         }

@@ -15,7 +15,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use super::Plan;
 use super::gate::Grant;
-use super::tell;
+use super::{replay, tell};
 use crate::exit;
 
 /// No timeout ends a wait sooner, unless the lock or every slot is known to be taken. So a short
@@ -27,6 +27,7 @@ const NOTICEABLE: Duration = Duration::from_millis(200);
 pub enum Event {
     Granted(Grant),
     Lost(Error),
+    Replay(replay::Request),
     /// The user has been told why, and `run` is to exit with this code.
     Failed(u8),
     /// The last event.
@@ -53,6 +54,14 @@ struct Shared {
     /// Readable while there may be events.
     bell: OwnedFd,
     stop: OnceLock<Work>,
+    events: mpsc::Sender<Event>,
+}
+
+impl Shared {
+    fn send(&self, event: Event) {
+        let _ = self.events.send(event);
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    }
 }
 
 impl Attempt {
@@ -65,9 +74,9 @@ impl Attempt {
         line: BorrowedFd<'scope>,
     ) -> io::Result<Attempt> {
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let shared = Arc::new(Shared { bell, stop: OnceLock::new() });
         let (sender, events) = mpsc::channel();
-        let seeker = Seeker { plan, shared: shared.clone(), events: sender };
+        let shared = Arc::new(Shared { bell, stop: OnceLock::new(), events: sender });
+        let seeker = Seeker { plan, shared: shared.clone() };
         let thread = thread::Builder::new().spawn_scoped(scope, move || {
             match hylock_sys::close_in_this_thread(line) {
                 Ok(()) => seeker.run(leash),
@@ -103,7 +112,6 @@ impl AsFd for Attempt {
 struct Seeker<'a> {
     plan: &'a Plan,
     shared: Arc<Shared>,
-    events: mpsc::Sender<Event>,
 }
 
 impl Drop for Seeker<'_> {
@@ -114,8 +122,7 @@ impl Drop for Seeker<'_> {
 
 impl Seeker<'_> {
     fn send(&self, event: Event) {
-        let _ = self.events.send(event);
-        let _ = rustix::io::write(&self.shared.bell, &1u64.to_ne_bytes());
+        self.shared.send(event);
     }
 
     fn run(&self, leash: Leash) {
@@ -137,10 +144,15 @@ impl Seeker<'_> {
         let plan = self.plan;
         let is_full = Arc::new(AtomicBool::new(false));
         let (flag, thread) = (is_full.clone(), thread::current());
-        let options = plan.options.clone().guard(leash).on_waiting_for_slot(move || {
+        let mut options = plan.options.clone().guard(leash).on_waiting_for_slot(move || {
             flag.store(true, SeqCst);
             thread.unpark();
         });
+        if plan.replay.is_some() {
+            let shared = self.shared.clone();
+            options = options
+                .replayer(move |it| replay::ask(it, |request| shared.send(Event::Replay(request))));
+        }
         let mut is_told = false;
         self.drive(options.open_async(&plan.space), || {
             if !is_full.load(SeqCst) {
@@ -178,10 +190,10 @@ impl Seeker<'_> {
     }
 
     fn hold(&self, lock: Lock) {
-        let abandoned = lock.was_abandoned();
         if self.shared.stop.get().is_none() {
             tell::granted(self.plan, &lock);
-            self.send(Event::Granted(Grant { token: lock.token(), abandoned }));
+            let (token, abandoned) = (lock.token(), lock.was_abandoned());
+            self.send(Event::Granted(Grant { token, abandoned, host: lock.host_id() }));
         }
         if let Ok(loss) = self.drive(async { Ok(lock.lost().await) }, || Instant::NEVER) {
             self.send(Event::Lost(loss));
@@ -189,8 +201,8 @@ impl Seeker<'_> {
         // Even a lost lock is kept until the command is gone: its release lets peers take over.
         let released = match self.shared.stop.wait() {
             Work::Finished => lock.release(),
-            Work::Untouched if !abandoned => lock.release(),
-            Work::Untouched | Work::Broken => lock.abandon(),
+            Work::Untouched => lock.give_back(),
+            Work::Broken => lock.abandon(),
         };
         match released {
             Ok(()) => tell::verbose(self.plan, "released the lock"),

@@ -7,12 +7,15 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::process::Command;
 
+use hylock::{HostId, journal_of};
 use hylock_sys::signal::Inherited;
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
+use super::Plan;
 use super::line::{self, Line};
 use crate::exit;
 
@@ -21,6 +24,7 @@ use crate::exit;
 pub struct Grant {
     pub token: u64,
     pub abandoned: bool,
+    pub host: HostId,
 }
 
 /// Sent back if the program cannot be run.
@@ -37,11 +41,8 @@ pub struct Gate {
 
 impl Gate {
     /// Forks it. It first calls `let_go`, to close what it must not keep open while it waits.
-    pub fn spawn(
-        words: &[OsString],
-        signals: Inherited,
-        let_go: impl FnOnce(),
-    ) -> io::Result<Gate> {
+    pub fn spawn(plan: &Plan, signals: Inherited, let_go: impl FnOnce()) -> io::Result<Gate> {
+        let words = &plan.words;
         let (line, far_end) = line::pair::<Grant, Failure>()?;
         let mut line = Some(line);
         let near_end = &mut line;
@@ -54,6 +55,10 @@ impl Gate {
             let mut command = Command::new(&words[0]);
             command.args(&words[1..]).env("HYLOCK_TOKEN", grant.token.to_string());
             command.env("HYLOCK_ABANDONED", if grant.abandoned { "1" } else { "0" });
+            if let Some(pointer) = &plan.journal {
+                let journal = journal_of(pointer.as_bytes(), grant.host);
+                command.env("HYLOCK_JOURNAL", OsString::from_vec(journal));
+            }
             let error = signals.exec(&mut command);
             far_end.send(&Failure::NotRun);
             explain(&words[0], &error)

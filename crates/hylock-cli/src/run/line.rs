@@ -29,6 +29,10 @@ pub enum Report {
     Continued,
     /// A relayed SIGCONT has been dealt with.
     ContinueRelayed,
+    /// This process will mind a replay, and lead its group. It waits for [`Order::Replay`].
+    Replaying(i32),
+    /// No process of that replay is left.
+    Replayed,
     /// No process of the command is left. The node now releases, leaves and exits.
     Finished(Outcome),
 }
@@ -38,6 +42,8 @@ pub enum Report {
 pub enum Order {
     /// The kernel is set to end the command if the guard cannot. The token names the grant.
     Start(u64),
+    /// The same, for the replay that this process minds.
+    Replay(i32),
     /// This signal was sent to `run`, or to its whole process group.
     Relay { signal: i32, to_group: bool },
 }

@@ -3,13 +3,14 @@
 //! ```text
 //! hylock            the guard: what the user started, and a subreaper        guard/, relay.rs
 //! |- signal-probe   tells signals to the guard from signals to its group     probe.rs
-//! `- hylock-node    the lockspace's member; own group, also a subreaper      node.rs, attempt.rs
-//!    `- COMMAND     forked at the start, and held at a gate until granted    gate.rs
+//! `- hylock-node    the lockspace's member; own group, also a subreaper      node/, attempt.rs
+//!    |- COMMAND     forked at the start, and held at a gate until granted    gate.rs
+//!    `- hylock-replay   minds --replay, while a dead host's journal needs it replay.rs
 //! ```
 //!
 //! Invariants:
 //! - The lock is released, or the slot marked STOPPED, only when a subreaper has no child left.
-//! - The command starts only after the guard has laid its tripwires and lit its fuse.
+//! - The command, or a replay, starts only after the guard has laid its tripwires and lit its fuse.
 
 mod attempt;
 mod gate;
@@ -19,11 +20,13 @@ mod line;
 mod node;
 mod probe;
 mod relay;
+mod replay;
 mod tell;
 mod wires;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -41,7 +44,8 @@ use job::Job;
 
 const AFTER_HELP: &str = "\
 The command gets HYLOCK_TOKEN, a number above that of every earlier conflicting holder, and
-HYLOCK_ABANDONED, which is 1 if a writer may have died holding the lock and 0 otherwise.
+HYLOCK_ABANDONED, which is 1 if a writer may have died holding the lock and 0 otherwise. With
+--journal it gets HYLOCK_JOURNAL.
 
 Exit status: the command's own, or 128+N if signal N killed it; 1 (see -E) on a conflict or timeout;
 69 if the command cannot be run; 75 if the lock was lost; other errors follow sysexits.h.";
@@ -85,6 +89,21 @@ pub struct Arguments {
     #[arg(long)]
     create: bool,
 
+    /// Where the command keeps its journal, in up to 32 bytes, such as 'wal/{id}'
+    ///
+    /// Unless the command exits with 0, the lock then stays taken until some host's --replay has
+    /// succeeded. {id} becomes this host's id, so that no later run uses the same journal. The
+    /// command finds the result in HYLOCK_JOURNAL.
+    #[arg(long, value_name = "POINTER")]
+    journal: Option<OsString>,
+
+    /// Replay a dead host's journal with this line of shell, which exits with 0 once it has
+    ///
+    /// It gets HYLOCK_JOURNAL, HYLOCK_DEAD_HOST, HYLOCK_DEAD_HOST_ID and HYLOCK_SPACE. It may be
+    /// cut short or run twice, and must succeed if the journal is clean or missing.
+    #[arg(long, value_name = "LINE")]
+    replay: Option<OsString>,
+
     /// Say what happens, on stderr
     #[arg(long)]
     pub verbose: bool,
@@ -117,6 +136,8 @@ struct Plan {
     /// Whether to say what a wait is for.
     explains_waits: bool,
     words: Vec<OsString>,
+    journal: Option<OsString>,
+    replay: Option<OsString>,
     options: Options,
     timings: Timings,
 }
@@ -124,6 +145,10 @@ struct Plan {
 pub fn main(arguments: Arguments, host: &HostOptions) -> anyhow::Result<ExitCode> {
     if !(1..=NAME_MAX).contains(&arguments.lock.len()) {
         return Err(Error::BadName { length: arguments.lock.len() }.into());
+    }
+    if arguments.replay.as_ref().is_some_and(|line| line.as_bytes().trim_ascii().is_empty()) {
+        let cause = "--replay is empty, and would pass every journal as replayed";
+        return Err(exit::Usage { cause, help: "give it a line of shell, or leave it out" }.into());
     }
     if arguments.create {
         let mut display = progress::Display::default();
@@ -156,6 +181,10 @@ pub fn main(arguments: Arguments, host: &HostOptions) -> anyhow::Result<ExitCode
     Ok(ExitCode::from(guard.map_or_else(cannot_start, Guard::run)))
 }
 
+fn shell() -> OsString {
+    std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into())
+}
+
 fn cannot_start(error: io::Error) -> u8 {
     exit::say(format_args!(
         "cannot start the processes that guard the command: {error}\n\
@@ -170,15 +199,16 @@ impl Arguments {
         let shown = self.line.iter().chain(&self.words).map(|word| word.to_string_lossy());
         let label = shown.collect::<Vec<_>>().join(" ");
         let words = match self.line {
-            Some(line) => {
-                let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty());
-                vec![shell.unwrap_or_else(|| "/bin/sh".into()), "-c".into(), line]
-            }
+            Some(line) => vec![shell(), "-c".into(), line],
             None => self.words,
         };
         let is_try = self.nonblock || self.timeout == Some(Duration::ZERO);
         let started_at = clock::now();
         let timeout = self.timeout.filter(|timeout| !timeout.is_zero());
+        let mut options = host.options().holder(std::process::id(), &label).wait_for_slot(!is_try);
+        if let Some(pointer) = &self.journal {
+            options = options.journal(pointer.as_bytes());
+        }
         Plan {
             space: self.space,
             lock: self.lock,
@@ -190,7 +220,9 @@ impl Arguments {
             is_verbose: self.verbose,
             explains_waits: self.verbose || io::stderr().is_terminal(),
             words,
-            options: host.options().holder(std::process::id(), &label).wait_for_slot(!is_try),
+            journal: self.journal,
+            replay: self.replay,
+            options,
             timings,
         }
     }

@@ -12,6 +12,7 @@ use crate::{duration, exit};
 
 pub const LEASE_OVER: &str = "this host's lease ran out, as its node or its storage stood still";
 pub const NODE_FAILED: &str = "hylock's node failed";
+pub const PROCESS_KILLED: &str = "one of hylock's processes was killed";
 
 /// More holders than this are only counted.
 const LISTED_MAX: usize = 4;
@@ -59,6 +60,12 @@ pub fn granted(plan: &Plan, lock: &Lock) {
     let token = lock.token();
     verbose(plan, format_args!("getting the lock took {seconds:.6} seconds: token {token}{state}"));
     verbose(plan, format_args!("executing {:?}", plan.words[0]));
+}
+
+/// Gives the code to exit with.
+pub fn not_run(cause: &str) -> u8 {
+    exit::say(format_args!("the command did not run: {cause}\nhelp: run it again"));
+    exit::OS
 }
 
 /// Gives the code to exit with.

@@ -21,9 +21,8 @@ use super::job::Job;
 use super::line::{HungUp, Line, Order, Outcome, Report};
 use super::probe::Probe;
 use super::relay::Relay;
-use super::tell::{self, LEASE_OVER};
+use super::tell::{self, LEASE_OVER, PROCESS_KILLED};
 use super::wires::Wires;
-use crate::exit;
 
 /// The pauses between looks for descendants that have left the command's group. They start short,
 /// since that is when daemons are usually born.
@@ -43,7 +42,7 @@ pub struct Parts {
     pub node: Pid,
 }
 
-/// What exists only while the command may be running.
+/// What exists only while the command, or a replay, may be running.
 struct Hold {
     wires: Wires,
     since: Instant,
@@ -60,6 +59,7 @@ pub struct Guard {
     relay: Relay,
     command: Option<Pid>,
     hold: Option<Hold>,
+    replay: Option<Hold>,
     has_held: bool,
     /// The node's word, which also says that the command's tree is gone.
     outcome: Option<Outcome>,
@@ -91,6 +91,7 @@ impl Guard {
             fuse: Fuse::new()?,
             command: None,
             hold: None,
+            replay: None,
             has_held: false,
             outcome: None,
             is_node_reaped: false,
@@ -106,16 +107,12 @@ impl Guard {
         self.stand_down();
         self.dismiss_probe();
         self.end_node(is_tree_gone);
+        let lost = if self.has_held { tell::lost } else { tell::not_run };
         let code = match self.outcome.take() {
             Some(Outcome::Exited(code)) => code,
             Some(Outcome::Signalled(number)) => self.relay.end_by(number),
-            Some(Outcome::Lost(nodes)) if nodes != LEASE_OVER || is_foreseen => tell::lost(&nodes),
-            Some(Outcome::Lost(_)) => tell::lost(cause),
-            None if self.has_held => tell::lost(cause),
-            None => {
-                exit::say(format_args!("the command did not run: {cause}\nhelp: run it again"));
-                exit::OS
-            }
+            Some(Outcome::Lost(nodes)) if nodes != LEASE_OVER || is_foreseen => lost(&nodes),
+            Some(Outcome::Lost(_)) | None => lost(cause),
         };
         self.relay.reclaim_terminal();
         code
@@ -139,7 +136,7 @@ impl Guard {
                 }
                 Verdict::Strike { .. } => (Instant::NEVER, Instant::NEVER),
             };
-            if let Some(hold) = &mut self.hold {
+            for hold in self.hold.iter_mut().chain(&mut self.replay) {
                 // Frozen, this process could not end the command. Dead, it trips the wires.
                 let at = Schedule::after(deadline, self.parts.timings.grace).guard_fuse;
                 self.fuse.set((deadline != Instant::NEVER).then(|| clock::timespec(at)));
@@ -187,7 +184,7 @@ impl Guard {
             match self.probe.as_ref().map_or(Err(HungUp), Probe::answer) {
                 Ok(Some(sighting)) => self.relay.pass(sighting, &self.parts.line),
                 Ok(None) => break,
-                Err(HungUp) => return Err("one of hylock's processes was killed"),
+                Err(HungUp) => return Err(PROCESS_KILLED),
             }
         }
         Ok(())
@@ -197,10 +194,27 @@ impl Guard {
         while let Some(report) = self.parts.line.take().or(Err("hylock's node was killed"))? {
             match (report, self.command) {
                 (Report::Forked(pid), _) => self.command = Pid::from_raw(pid),
-                (Report::Granted(token), Some(command)) => self.arm(command, token)?,
+                (Report::Granted(token), Some(command)) => {
+                    self.hold = self.arm(command, self.parts.job.first_group(command))?;
+                    if self.hold.is_some() {
+                        self.has_held = true;
+                        self.parts.line.send(&Order::Start(token));
+                    }
+                }
                 (Report::Withdrawn, _) => {
-                    self.stand_down();
-                    self.has_held = false;
+                    (self.hold, self.has_held) = (None, false);
+                    self.spare_fuse();
+                }
+                (Report::Replaying(pid), _) => {
+                    let Some(minder) = Pid::from_raw(pid) else { continue };
+                    self.replay = self.arm(minder, minder)?;
+                    if self.replay.is_some() {
+                        self.parts.line.send(&Order::Replay(pid));
+                    }
+                }
+                (Report::Replayed, _) => {
+                    self.replay = None;
+                    self.spare_fuse();
                 }
                 (Report::Stopped(number), _) => self.relay.note_stop(signal::from_number(number)),
                 (Report::Continued, _) => self.relay.note_stop(None),
@@ -219,25 +233,23 @@ impl Guard {
         Ok(())
     }
 
-    fn arm(&mut self, command: Pid, token: u64) -> Result<(), &'static str> {
+    /// Sets the kernel to end a process that is about to become a holder, and its group.
+    fn arm(&mut self, first: Pid, group: Pid) -> Result<Option<Hold>, &'static str> {
         let now = clock::now();
         // Without a lease the node is about to give this grant back.
-        let Verdict::Wait { deadline, .. } = self.parts.post.look(now) else { return Ok(()) };
+        let Verdict::Wait { deadline, .. } = self.parts.post.look(now) else { return Ok(None) };
         if deadline == Instant::NEVER {
-            return Ok(());
+            return Ok(None);
         }
-        let wires = match Wires::lay(command, self.parts.job.first_group(command)) {
+        let wires = match Wires::lay(first, group) {
             Ok(wires) => wires,
             // A signal has just ended the wait, and the node is about to say so.
-            Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => return Ok(()),
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => return Ok(None),
             Err(_) => return Err("the system refused the sockets that guard it"),
         };
         let at = Schedule::after(deadline, self.parts.timings.grace).guard_fuse;
         self.fuse.set(Some(clock::timespec(at)));
-        self.hold = Some(Hold { wires, since: now, next_look: now + LOOK_SHORTEST });
-        self.has_held = true;
-        self.parts.line.send(&Order::Start(token));
-        Ok(())
+        Ok(Some(Hold { wires, since: now, next_look: now + LOOK_SHORTEST }))
     }
 
     fn accept(&mut self, outcome: Outcome) {
@@ -248,7 +260,14 @@ impl Guard {
 
     fn stand_down(&mut self) {
         self.fuse.set(None);
-        self.hold = None;
+        (self.hold, self.replay) = (None, None);
+    }
+
+    /// Puts the fuse out, unless something still needs it.
+    fn spare_fuse(&mut self) {
+        if self.hold.is_none() && self.replay.is_none() {
+            self.fuse.set(None);
+        }
     }
 
     fn dismiss_probe(&mut self) {

@@ -2,8 +2,11 @@
 //!
 //! This thread watches processes and never touches the storage. An [`Attempt`] deals with the lock.
 //! It is told to release only when this process has no child left, and since this is a subreaper
-//! that means that the command's whole tree has ended.
+//! that means that the command's whole tree has ended, and that of any replay.
 
+mod replaying;
+
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::AsFd;
 use std::thread::{self, Scope};
@@ -23,6 +26,7 @@ use super::attempt::{Attempt, Event, Work};
 use super::gate::{Gate, Grant};
 use super::job::{self, Job};
 use super::line::{HungUp, Line, Order, Outcome, Report};
+use super::replay::{self, Minder};
 use super::tell::{LEASE_OVER, NODE_FAILED};
 use crate::exit;
 
@@ -57,6 +61,13 @@ struct Node<'a, 'env> {
     /// Set once the tree must go.
     kill_at: Option<Instant>,
     is_guard_gone: bool,
+    signals: Inherited,
+    /// Those that have not begun.
+    replays: VecDeque<replay::Request>,
+    minder: Option<Minder>,
+    /// A minder that was killed, so that its replay is over only when no child is left.
+    unminded: Option<Minder>,
+    is_guard_watching_replay: bool,
 }
 
 /// The whole life of the node's process.
@@ -69,7 +80,7 @@ pub fn main(
 ) -> io::Result<u8> {
     set_child_subreaper(Some(getpid()))?;
     let mut line = Some(line);
-    let gate = Gate::spawn(&plan.words, signals, || drop(line.take()))?;
+    let gate = Gate::spawn(plan, signals, || drop(line.take()))?;
     let line = line.expect("only the child takes it");
     // It fails only if a signal has ended the child already.
     let _ = setpgid(Some(gate.pid), Some(job.first_group(gate.pid)));
@@ -103,6 +114,11 @@ pub fn main(
             verdict: None,
             kill_at: None,
             is_guard_gone: false,
+            signals,
+            replays: VecDeque::new(),
+            minder: None,
+            unminded: None,
+            is_guard_watching_replay: false,
         };
         node.watch();
         node.finish();
@@ -121,10 +137,12 @@ impl Node<'_, '_> {
         while self.reap() {
             self.hear_attempt();
             self.hear_guard();
+            self.tend_replays();
             let now = clock::now();
             let until = match (self.kill_at, self.phase) {
                 (Some(kill_at), _) => self.tree.press(now, kill_at),
                 (None, Phase::Running) => self.check_lease(now),
+                (None, _) if self.is_replaying() => self.seek(now).min(self.check_lease(now)),
                 (None, _) => self.seek(now),
             };
             let fds = [
@@ -143,7 +161,13 @@ impl Node<'_, '_> {
             let options = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
             let status = match wait(options) {
                 Ok(Some((pid, status))) if pid == self.gate.pid && self.status.is_none() => status,
-                Ok(Some(_)) => continue,
+                Ok(Some((pid, status))) => {
+                    let is_minder = self.minder.as_ref().is_some_and(|minder| minder.pid == pid);
+                    if is_minder && (status.exited() || status.signaled()) {
+                        self.end_replay();
+                    }
+                    continue;
+                }
                 Ok(None) => return true,
                 Err(errno) => return errno != Errno::CHILD,
             };
@@ -210,7 +234,7 @@ impl Node<'_, '_> {
                     self.line.send(&Report::Granted(grant.token));
                 }
                 Event::Granted(_) => {}
-                Event::Lost(loss) if self.phase == Phase::Running => match loss {
+                Event::Lost(loss) if self.has_holder() => match loss {
                     // The guard fires in the same instant as a lease runs out, and may be first.
                     Error::Lost(Lapse::GuardLost) => self.lose(LEASE_OVER),
                     Error::Lost(lapse) => {
@@ -221,6 +245,11 @@ impl Node<'_, '_> {
                     _ => self.lose(NODE_FAILED),
                 },
                 Event::Lost(_) => self.withdraw(),
+                Event::Replay(request) => self.replays.push_back(request),
+                Event::Failed(code) if self.is_replaying() => {
+                    self.verdict.get_or_insert(Outcome::Exited(code));
+                    self.end_tree();
+                }
                 Event::Failed(code) => self.abort(Outcome::Exited(code)),
                 Event::Over => {
                     self.attempt = None;
@@ -241,6 +270,7 @@ impl Node<'_, '_> {
                     self.start(grant);
                 }
                 (Ok(Some(Order::Start(_))), _) => {}
+                (Ok(Some(Order::Replay(pid))), _) => self.start_replay(pid),
                 (Ok(Some(Order::Relay { signal, to_group })), _) => {
                     if let Some(signal) = signal::from_number(signal) {
                         self.deliver(signal, to_group);
@@ -257,19 +287,23 @@ impl Node<'_, '_> {
         }
     }
 
+    fn has_holder(&self) -> bool {
+        self.phase == Phase::Running || self.is_replaying()
+    }
+
+    fn is_lease_sound(&self) -> bool {
+        !self.leash.is_lost() && clock::now() < self.leash.expiry().min(self.leash.guard_due())
+    }
+
     fn start(&mut self, grant: Grant) {
-        let is_sound = |node: &Self| {
-            let due = node.leash.expiry().min(node.leash.guard_due());
-            !node.leash.is_lost() && clock::now() < due
-        };
         let is_ready = self.kill_at.is_none() && self.status.is_none() && !self.is_command_stopped;
-        if !is_ready || !is_sound(self) {
+        if !is_ready || !self.is_lease_sound() {
             return self.withdraw();
         }
         self.phase = Phase::Running;
         self.leash.kill_holder(true);
         // Only now would the guard strike, so a pause since the last check must be caught here.
-        if !is_sound(self) {
+        if !self.is_lease_sound() {
             return self.lose(LEASE_OVER);
         }
         self.gate.open(grant);
@@ -296,9 +330,13 @@ impl Node<'_, '_> {
         }
     }
 
-    /// Ends the tree inside grace.
     fn lose(&mut self, cause: &str) {
         self.verdict.get_or_insert_with(|| Outcome::Lost(cause.into()));
+        self.end_tree();
+    }
+
+    /// Ends the tree inside grace.
+    fn end_tree(&mut self) {
         if self.kill_at.is_none() {
             let now = clock::now();
             let since = now.min(self.leash.expiry());
@@ -313,7 +351,7 @@ impl Node<'_, '_> {
     /// Ends the tree at once.
     fn abort(&mut self, outcome: Outcome) {
         self.verdict.get_or_insert(outcome);
-        if self.phase != Phase::Running && self.status.is_none() {
+        if !self.has_holder() && self.status.is_none() {
             // There is only the process at the gate, so spare the search for others.
             let _ = kill_process(self.gate.pid, Signal::KILL);
             self.kill_at = Some(clock::now() + self.plan.timings.beat);
@@ -327,8 +365,9 @@ impl Node<'_, '_> {
         self.hear_attempt();
         self.hear_guard();
         let mut work = Work::Untouched;
+        self.leash.kill_holder(false);
+        self.unminded.take().into_iter().for_each(|minder| minder.finish(None));
         if self.phase == Phase::Running {
-            self.leash.kill_holder(false);
             // The guard may have ended the command, whose own status would then mislead.
             if self.leash.is_lost() || clock::now() >= self.leash.expiry() {
                 self.lose(LEASE_OVER);
@@ -340,7 +379,9 @@ impl Node<'_, '_> {
             }
             work = match (&self.verdict, &self.status) {
                 _ if self.gate.has_failed() => Work::Untouched,
-                (None, Some(Outcome::Exited(_))) => Work::Finished,
+                (None, Some(Outcome::Exited(0))) => Work::Finished,
+                // A script that fails half way, or whose child is killed, leaves its journal open.
+                (None, Some(Outcome::Exited(_))) if self.plan.journal.is_none() => Work::Finished,
                 _ => Work::Broken,
             };
         }
@@ -348,9 +389,10 @@ impl Node<'_, '_> {
             attempt.stop(work);
         }
         let outcome = self.verdict.or(self.status).unwrap_or(Outcome::Exited(exit::SOFTWARE));
+        let is_fuse_lit = self.phase == Phase::Running || matches!(outcome, Outcome::Lost(_));
         self.line.send(&Report::Finished(outcome));
         let is_guard_frozen = !self.is_guard_gone && clock::now() >= self.leash.guard_due();
-        if is_guard_frozen && self.phase == Phase::Running {
+        if is_guard_frozen && is_fuse_lit {
             // Left stopped, it would die of its fuse without a word.
             let _ = getppid().map(|guard| kill_process(guard, Signal::CONT));
         }

@@ -7,7 +7,8 @@ use common::{Rig, SPACE};
 use hylock_core::Mode::{Exclusive, Null, Shared};
 use hylock_core::Value as LockValue;
 use hylock_core::format::ClaimState::{HandedOn, Locked, Managed, Requested};
-use hylock_core::format::{Claim, Entry, SlotState, Stage, StoredValue};
+use hylock_core::format::{Accusation, Claim, Entry, SlotState, Stage, StoredValue};
+use hylock_core::{Channel, HostId, Pace};
 use serde_json::{Value, json};
 
 /// A lockspace with the live hosts ada, bob, cy and di in slots 0 to 3.
@@ -332,4 +333,31 @@ fn dump_finds_its_way_without_superblocks() {
         );
         assert_eq!(Vec::from_iter(rest.lines()), Vec::from_iter(sound.lines().skip(2)));
     }
+}
+
+#[test]
+fn a_host_shows_its_pace_its_witnesses_and_those_that_accuse_its_last_pulse() {
+    let (rig, planter) = four_hosts();
+    let id = |slot| HostId { slot, generation: 1 };
+    planter.host_with(0, "ada", |it| {
+        it.pace = Pace { is_overloaded: true, is_slow: true, channel: Channel::Network };
+        (it.switches, it.switched_at) = (3, it.written_at - 2 * 3_600_000);
+        (it.pulse, it.witnesses) = (7, vec![id(1), id(2)]);
+        it.profile.journal = hylock_core::Bytes::truncating("wal\n{id}");
+    });
+    for (slot, name, pulse) in [(1, "bob", 6), (2, "cy", 7)] {
+        planter
+            .host_with(slot, name, |it| it.accusations = vec![Accusation { host: id(0), pulse }]);
+    }
+
+    let ada = rig.status()["hosts"][0].take();
+    assert_eq!(each(&ada["witnesses"], "host"), json!(["bob", "cy"]));
+    assert_eq!(ada["accusers"], json!([{ "host": "cy", "slot": 2 }]));
+    assert_eq!([&ada["state"], &ada["journal"]], ["silent", "wal\n0.1"]);
+    let table = lines(&rig, &["status", SPACE]);
+    assert_has(&table, &["0 ada overloaded network, slow 3, last 2h0m ago bob, cy cy"]);
+    assert_has(&table, &["0 ada silent", r"wal\n0.1"]);
+    assert_has(&table, &["1 bob normal disk 0"]);
+    let dump = lines(&rig, &["dump", SPACE]);
+    assert_has(&dump, &["flags=overloaded,slow channel=network switches=3 switched=20"]);
 }

@@ -9,7 +9,7 @@ use rustix::process::{Signal, kill_process_group};
 use crate::common::{Outcome, Rig, Running, SPACE, start, wait_until};
 use crate::support::{
     BRISK, PATIENT, RunRig, UNTIL_GO, all_gone, find_named, is_alive, is_stopped, node_of, pid,
-    send,
+    send, tripwire_ends,
 };
 
 /// A holder with a child and a daemon, and a second host that waits for its lock.
@@ -50,17 +50,6 @@ impl Scene {
         warned.sort();
         (outcome, warned)
     }
-}
-
-fn tripwire_ends(run: &Running) -> usize {
-    const O_ASYNC: u32 = 0o20000;
-    let flags = |info: String| {
-        let line = info.lines().find_map(|line| line.strip_prefix("flags:"))?;
-        u32::from_str_radix(line.trim(), 8).ok()
-    };
-    let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", run.pid())).unwrap().flatten();
-    let all = descriptors.filter_map(|entry| flags(fs::read_to_string(entry.path()).ok()?));
-    all.filter(|flags| flags & O_ASYNC != 0).count()
 }
 
 const STUBBORN: &str = ":";

@@ -3,8 +3,10 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod fencing;
+mod heartbeats;
 mod locking;
 mod process;
+mod replays;
 mod root;
 mod signals;
 mod slots;

@@ -124,3 +124,15 @@ pub fn all_gone(files: &str) -> String {
          done"
     )
 }
+
+/// Each tripwire that the guard has laid has two.
+pub fn tripwire_ends(run: &Running) -> usize {
+    const O_ASYNC: u32 = 0o20000;
+    let flags = |info: String| {
+        let line = info.lines().find_map(|line| line.strip_prefix("flags:"))?;
+        u32::from_str_radix(line.trim(), 8).ok()
+    };
+    let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", run.pid())).unwrap().flatten();
+    let all = descriptors.filter_map(|entry| flags(fs::read_to_string(entry.path()).ok()?));
+    all.filter(|flags| flags & O_ASYNC != 0).count()
+}

@@ -221,6 +221,6 @@ pub enum Action {
     /// Stop every holder, and release each hold once its holder is gone. Calls that were waiting
     /// have been refused. To go on, join again as a new host.
     Lapsed(Lapse),
-    /// The last action. No write is in flight, and none will follow.
+    /// Only refusals can follow. No write is in flight, and none will follow.
     Ended(Result<(), JoinError>),
 }

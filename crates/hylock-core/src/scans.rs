@@ -55,6 +55,10 @@ impl Scans {
         self.started
     }
 
+    pub fn has_ended_since(&self, time: Instant) -> bool {
+        self.started_at >= time && self.ended_at > self.started_at
+    }
+
     pub fn completed(&self) -> u64 {
         self.completed
     }

@@ -103,8 +103,7 @@ pub(crate) struct Chaos {
 /// Runs one seed to its end.
 pub fn run_seed(seed: u64, options: Options) -> Result<Report, Failure> {
     let mut dice = Dice::new(!seed);
-    let machines =
-        options.hosts.unwrap_or_else(|| dice.pick(&[1, 2, 2, 2, 2, 3, 3, 3, 3, 3, 4, 4, 5, 9]));
+    let machines = options.hosts.unwrap_or_else(|| draw_machines(&mut dice));
     let mut sim = Sim::new(draw_setup(&mut dice, machines), seed);
     if options.trace_lines > 0 {
         sim.keep_trace(options.trace_lines);
@@ -125,6 +124,17 @@ pub fn run_seed(seed: u64, options: Options) -> Result<Report, Failure> {
     }
 }
 
+/// Nearly every mistake needs only two or three, and those runs are the cheapest.
+fn draw_machines(dice: &mut Dice) -> usize {
+    match dice.below(100) {
+        0 => 5 + dice.below(6),
+        1..=4 => 1,
+        5..=14 => 4,
+        15..=54 => 3,
+        _ => 2,
+    }
+}
+
 /// Short timings and small tables, so that a run soon reaches their ends.
 fn draw_setup(dice: &mut Dice, machines: usize) -> Setup {
     let lease = BEAT * dice.pick(&[3, 3, 4, 4, 6, 10]);
@@ -132,14 +142,14 @@ fn draw_setup(dice: &mut Dice, machines: usize) -> Setup {
         beat: BEAT,
         lease,
         grace: dice.pick(&[BEAT / 100, BEAT / 2, BEAT * 2]),
-        ride_through: lease + BEAT * dice.pick(&[0, 3, 10, 10, 20]),
+        ride_through: lease + BEAT * dice.pick(&[0, 3, 8, 8, 14]),
         keep: dice.pick(&[Duration::ZERO, BEAT / 100, lease, lease]),
         quarantine: None,
     };
     let geometry = Geometry {
         arrangement: Arrangement::Table,
-        sector_size: if dice.chance(0.02) { 4096 } else { 512 },
-        slots: (machines + dice.pick(&[0, 1, 1, 2, 2, 7])) as Slot,
+        sector_size: if dice.chance(0.005) { 4096 } else { 512 },
+        slots: (machines + if dice.chance(0.05) { 7 } else { dice.pick(&[0, 1, 2, 2]) }) as Slot,
         rows: dice.pick(&[1, 1, 2]),
         cell_sectors: dice.pick(&[1, 2, 2, 3]),
     };
@@ -152,7 +162,7 @@ fn draw_storage(dice: &mut Dice) -> Storage {
         straggle_odds: dice.pick(&[0.0, 0.02, 0.2]),
         straggle: dice.pick(&[BEAT / 50, BEAT, BEAT * 3]),
         error_odds: dice.pick(&[0.0, 0.0, 0.03]),
-        tear_odds: dice.pick(&[0.0, 0.3, 1.0]),
+        tear_odds: dice.pick(&[0.0, 0.0, 0.3, 1.0]),
         ..Storage::default()
     }
 }

@@ -62,7 +62,7 @@ pub(crate) struct Flight {
 
 pub(crate) struct Disk {
     pub bytes: Vec<u8>,
-    pub flights: BTreeMap<u64, Flight>,
+    pub flights: BTreeMap<u64, Box<Flight>>,
     started: u64,
 }
 
@@ -89,7 +89,9 @@ impl Sim {
         let sector = self.setup.geometry.sector_size;
         let may_tear = self.dice.chance(self.storage(node).tear_odds);
         let (mut parts, bytes) = match io {
-            Io::Read { length, .. } => (vec![(0, length)], vec![0; length]),
+            Io::Read { length, .. } => {
+                (vec![(0, length)], vec![0; if may_tear { length } else { 0 }])
+            }
             Io::Write { .. } => (vec![(0, sector)], Vec::new()),
         };
         for _ in 0..if may_tear { 3 } else { 0 } {
@@ -101,7 +103,7 @@ impl Sim {
         }
         self.disk.started += 1;
         let flight = Flight { node, purpose, io, failed: false, bytes, parts, may_tear };
-        self.disk.flights.insert(self.disk.started, flight);
+        self.disk.flights.insert(self.disk.started, Box::new(flight));
         self.device_waits(self.disk.started, node);
     }
 
@@ -154,8 +156,11 @@ impl Sim {
             }
             Io::Read { offset, .. } => {
                 let on_disk = offset as usize + start..offset as usize + end;
+                if !flight.may_tear {
+                    return flight.bytes = self.disk.bytes[on_disk].to_vec();
+                }
                 flight.bytes[start..end].copy_from_slice(&self.disk.bytes[on_disk.clone()]);
-                for other in self.disk.flights.values().filter(|_| flight.may_tear) {
+                for other in self.disk.flights.values() {
                     if let Io::Write { offset: at, bytes } = &other.io
                         && on_disk.contains(&(*at as usize))
                         && !other.parts.is_empty()

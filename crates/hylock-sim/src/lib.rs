@@ -3,6 +3,7 @@
 //! [`Sim`] is the world, with a checker that watches every step. Tests tell it short stories;
 //! [`run_seed`] makes one up from a seed, heals everything, and then demands progress.
 
+mod agenda;
 mod chaos;
 mod checker;
 mod clients;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use hylock_core::format::{Arrangement, Geometry, Layout, Primitive, Superblock};
 use hylock_core::{HostId, Instant, Load, Message, TOKEN_WINDOW, Thresholds, Timings, Uuid};
 
+use crate::agenda::Agenda;
 use crate::checker::{Checker, Violation};
 use crate::clients::{Call, Client, ClientId};
 use crate::dice::Dice;
@@ -140,8 +141,7 @@ pub struct Sim {
     /// No fault of this run may cost a lease.
     pub(crate) is_gentle: bool,
     pub(crate) steps: u64,
-    events: BTreeMap<(Instant, u64), Event>,
-    scheduled: u64,
+    events: Agenda<Event>,
     trace: Option<VecDeque<String>>,
     trace_limit: usize,
 }
@@ -172,8 +172,7 @@ impl Sim {
             by_host: BTreeMap::new(),
             is_gentle: false,
             steps: 0,
-            events: BTreeMap::new(),
-            scheduled: 0,
+            events: Agenda::default(),
             trace: None,
             trace_limit: 0,
         }
@@ -240,8 +239,7 @@ impl Sim {
     }
 
     pub(crate) fn schedule(&mut self, at: Instant, event: Event) {
-        self.scheduled += 1;
-        self.events.insert((at.max(self.now), self.scheduled), event);
+        self.events.add(at.max(self.now), event);
     }
 
     pub(crate) fn alarm(&mut self, after: Duration, tag: usize) {
@@ -250,11 +248,10 @@ impl Sim {
 
     /// Does the next thing, unless that is after `limit`: then time moves on to there.
     pub(crate) fn step(&mut self, limit: Instant) -> bool {
-        let Some(next) = self.events.first_entry().filter(|next| next.key().0 <= limit) else {
+        let Some((at, event)) = self.events.take_next(limit) else {
             self.now = self.now.max(limit);
             return false;
         };
-        let ((at, _), event) = next.remove_entry();
         self.now = at;
         self.steps += 1;
         match event {

@@ -56,13 +56,13 @@ pub enum SuperblockError {
     Newer(u32),
 }
 
-/// Every version keeps the magic and the version where they are.
+/// Every version keeps the magic, the version and the checksum as they are.
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
 struct Raw {
     magic: [u8; 8],
     version: U32,
-    /// CRC-32C of the rest of these 512 bytes.
+    /// CRC-32C of the others of these 512 bytes.
     checksum: U32,
     uuid: [u8; 16],
     start: U64,
@@ -82,7 +82,7 @@ const _: () = assert!(size_of::<Raw>() == 512);
 
 impl Raw {
     fn checksum(&self) -> u32 {
-        crc32c::crc32c(&self.as_bytes()[16..])
+        crc32c::crc32c_append(crc32c::crc32c(&self.as_bytes()[..12]), &self.as_bytes()[16..])
     }
 }
 
@@ -120,11 +120,19 @@ impl Superblock {
 
     /// The first sound copy in the bytes at the start of a lockspace.
     pub fn decode(bytes: &[u8]) -> Result<Superblock, SuperblockError> {
-        let second = bytes.get(COPY_STRIDE..).unwrap_or_default();
-        match Superblock::decode_copy(bytes) {
-            Err(SuperblockError::Newer(version)) => Err(SuperblockError::Newer(version)),
-            first => first.or_else(|a| Superblock::decode_copy(second).map_err(|b| a.max(b))),
+        let copies = [bytes, bytes.get(COPY_STRIDE..).unwrap_or_default()];
+        let is_sealed = |copy: &&[u8]| {
+            Raw::ref_from_prefix(copy).is_ok_and(|(raw, _)| raw.checksum.get() == raw.checksum())
+        };
+        // A later release may have been interrupted between the copies.
+        for copy in copies.into_iter().filter(is_sealed) {
+            if let newer @ Err(SuperblockError::Newer(_)) = Superblock::decode_copy(copy) {
+                return newer;
+            }
         }
+        let [first, second] = copies;
+        Superblock::decode_copy(first)
+            .or_else(|a| Superblock::decode_copy(second).map_err(|b| a.max(b)))
     }
 
     fn decode_copy(bytes: &[u8]) -> Result<Superblock, SuperblockError> {

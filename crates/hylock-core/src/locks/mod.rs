@@ -79,7 +79,9 @@ impl Table {
         let Message::Lock { name, request, time, says } = message else { return };
         let highest = match &says {
             Says::Ask { ticket, .. } => ticket.time,
-            Says::Granted { clock, facts } => facts.dead.max(*clock),
+            Says::Granted { clock, facts } => {
+                facts.dead.max(facts.clean).max(facts.value_token).max(*clock)
+            }
             _ => 0,
         };
         if time.max(highest) >= COUNTER_MAX {

@@ -93,15 +93,10 @@ impl OwnCell {
         room: Room,
         needs: &mut Needs,
     ) -> bool {
-        let lock = &locks[index];
-        let name_length = lock.name.as_bytes().len();
-        let (length, home) = match room {
-            Room::Claim => (claim_length(lock), lock.sector),
-            Room::Value => (StoredValue::length(name_length), None),
-        };
-        // A value beside its claim goes, or stays, in the same write.
-        let preferred = lock.sector.or(lock.records.value.map(|(sector, _)| sector));
-        let Some(sector) = home.or_else(|| make_room(cx, locks, length, preferred, needs)) else {
+        let home = locks[index].sector.filter(|_| room == Room::Claim);
+        // Labels are only displayed, so they are cut sooner than a lock is refused.
+        let mut with_labels = |with_labels| make_room(cx, locks, index, room, with_labels, needs);
+        let Some(sector) = home.or_else(|| with_labels(true)).or_else(|| with_labels(false)) else {
             return false;
         };
         let lock = &mut locks[index];
@@ -240,18 +235,26 @@ fn inherit(cx: &Context, lock: &mut Lock, sector: u8, entry: &Entry, needs: &mut
     lock.facts = lock.records.facts();
 }
 
-fn claim_length(lock: &Lock) -> usize {
-    Claim::length(lock.name.as_bytes().len(), lock.shown.holder.label.len())
-}
-
 /// Evicts only from a sector where that will be enough, and the longest idle first.
 fn make_room(
     cx: &Context,
     locks: &mut [Lock],
-    length: usize,
-    preferred: Option<u8>,
+    index: usize,
+    room: Room,
+    with_labels: bool,
     needs: &mut Needs,
 ) -> Option<u8> {
+    let claim_length = |lock: &Lock| {
+        let label_length = if with_labels { lock.shown.holder.label.len() } else { 0 };
+        Claim::length(lock.name.as_bytes().len(), label_length)
+    };
+    let lock = &locks[index];
+    let length = match room {
+        Room::Claim => claim_length(lock),
+        Room::Value => StoredValue::length(lock.name.as_bytes().len()),
+    };
+    // A value beside its claim goes, or stays, in the same write.
+    let preferred = lock.sector.or(lock.records.value.map(|(sector, _)| sector));
     let geometry = cx.layout.geometry();
     let is_idle =
         |lock: &Lock| lock.stake.is_some() && !lock.queue.has_clients() && lock.records.dead == 0;

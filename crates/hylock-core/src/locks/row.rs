@@ -41,6 +41,8 @@ pub(super) struct Row {
     /// Reads in a row that found the cell unsound while it was being loaded.
     bad_loads: u8,
     suspects: Suspects,
+    /// Set while the locks settle after a read that could drop records.
+    is_freshly_read: bool,
     /// The cell is to be read and mended, whatever the locks need.
     wants_inspection: bool,
     wants_marks_cleared: bool,
@@ -65,6 +67,7 @@ impl Row {
             reads: 0,
             bad_loads: 0,
             suspects: Suspects::default(),
+            is_freshly_read: false,
             wants_inspection: false,
             wants_marks_cleared: false,
             display_at: Instant::NEVER,
@@ -160,11 +163,17 @@ impl Row {
                 break;
             }
             needed_room = true;
-            if !self.cell.place(cx, &mut self.locks, index, room, &mut self.needs) {
-                match room {
-                    Room::Claim => self.locks[index].refuse_all(cx, Refusal::RowFull),
-                    Room::Value => self.locks[index].do_without_value(cx),
-                }
+            if self.cell.place(cx, &mut self.locks, index, room, &mut self.needs) {
+                continue;
+            }
+            // A read may show that a deleted value need not be kept any longer.
+            if !self.is_freshly_read && self.locks.iter().any(Lock::has_only_empty_value) {
+                self.needs.read = true;
+                break;
+            }
+            match room {
+                Room::Claim => self.locks[index].refuse_all(cx, Refusal::RowFull),
+                Room::Value => self.locks[index].do_without_value(cx),
             }
         }
         needed_room
@@ -248,6 +257,7 @@ impl Row {
         }
         self.locks.iter_mut().filter(|lock| lock.is_being_read).for_each(Lock::read_failed);
         self.revisit(cx, false);
+        self.is_freshly_read = false;
         // A rival that has no link may have just stopped, which only its heartbeat shows.
         if self.locks.iter().any(|lock| lock.want_by_disk(cx).is_some()) {
             cx.scans.request(self.pause(cx));
@@ -265,6 +275,7 @@ impl Row {
         self.band =
             (own_band..image.band).find(|&it| image.mark(it) == Ok(false)).unwrap_or(image.band);
 
+        self.is_freshly_read = self.cell.is_loaded;
         if self.cell.is_loaded && !reading.overlaps_write {
             self.needs.urgent |= self.cell.sectors_to_mend(&own);
         } else if !self.cell.is_loaded && own_is_damaged && self.bad_loads < BAD_READS_FOR_DAMAGE {

@@ -47,7 +47,7 @@ impl Lock {
         could_drop_record || (self.stake.is_some() && (is_flagged || is_asking))
     }
 
-    fn has_only_empty_value(&self) -> bool {
+    pub fn has_only_empty_value(&self) -> bool {
         self.sector.is_none() && self.records.value.is_some_and(|(_, it)| it.value.is_empty())
     }
 

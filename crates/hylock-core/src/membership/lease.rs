@@ -40,7 +40,10 @@ pub(crate) struct Lease {
     began_at: Instant,
     deadline: Instant,
     last_beat: Instant,
+    period_began: Instant,
     next_beat: Instant,
+    /// The beat is due, and waits for a scan.
+    looking_since: Option<Instant>,
     /// When the lease needs a pulse, even of a host that spares the disk.
     pulse_by: Instant,
     /// No pulse starts before this.
@@ -74,6 +77,8 @@ impl Lease {
             began_at: cx.now,
             deadline: cx.now + cx.timings.lease,
             last_beat: cx.now,
+            period_began: cx.now,
+            looking_since: None,
             next_beat: cx.now + cx.timings.beat,
             pulse_by: cx.now,
             retry_at: cx.now,
@@ -103,11 +108,25 @@ impl Lease {
     }
 
     pub fn next_timer(&self, cx: &Context) -> Instant {
-        self.deadline.min(self.next_beat).min(self.pulse_due(cx))
+        self.deadline.min(self.beat_due(cx)).min(self.pulse_due(cx))
+    }
+
+    /// A slow scan holds a beat up only for a moment.
+    fn beat_due(&self, cx: &Context) -> Instant {
+        match self.looking_since {
+            Some(since) if cx.scans.has_ended_since(since) => since,
+            Some(since) => since + cx.timings.beat / 20,
+            None => self.next_beat,
+        }
     }
 
     pub fn advance(&mut self, cx: &mut Context) {
-        if cx.now >= self.next_beat {
+        if cx.now >= self.next_beat && self.looking_since.is_none() {
+            // Look before pulsing, which would cover any sign that the slot has been overwritten.
+            self.looking_since = Some(cx.now);
+            cx.scans.request(Duration::ZERO);
+        }
+        if self.looking_since.is_some() && cx.now >= self.beat_due(cx) {
             self.beat(cx);
         }
         self.pulse_if_due(cx);
@@ -123,7 +142,9 @@ impl Lease {
 
     fn beat(&mut self, cx: &mut Context) {
         self.review_pace(cx);
-        (self.last_beat, self.next_beat) = (cx.now, cx.now + self.pacer.pace.period(&cx.timings));
+        self.last_beat = cx.now;
+        self.period_began = self.looking_since.take().unwrap_or(cx.now);
+        self.next_beat = self.period_began + self.pacer.pace.period(&cx.timings);
         let Some(completed) = self.completed else { return };
         self.witnesses.review(cx);
         cx.wants_pulse |= self.pacer.pace.channel == Channel::Disk
@@ -138,7 +159,6 @@ impl Lease {
         }
         self.send_beat(cx, audience);
         self.extend(cx);
-        cx.scans.request(Duration::ZERO);
 
         let is_stalled = self.writing.is_some_and(|it| cx.now - it.started >= cx.timings.beat)
             || self.retry_at > completed.started + cx.timings.lease;
@@ -186,7 +206,7 @@ impl Lease {
         self.has_switched |= self.pacer.review(cx, waited);
         let period =
             if self.has_switched { Duration::ZERO } else { self.pacer.pace.period(&cx.timings) };
-        self.next_beat = self.last_beat + period;
+        self.next_beat = self.period_began + period;
     }
 
     /// Asks the hosts that name this one as a witness to stop, and says whether there are any.

@@ -201,8 +201,8 @@ proptest! {
     fn a_superblock_that_is_believed_can_be_used(scribbles in any::scribbles()) {
         let mut bytes = samples::superblock().encode()[..512].to_vec();
         scribble(&mut bytes, &scribbles);
-        let checksum = crc32c::crc32c(&bytes[16..]);
         bytes[..4].copy_from_slice(b"hylo");
+        let checksum = crc32c::crc32c(&[&bytes[..12], &bytes[16..]].concat());
         bytes[12..16].copy_from_slice(&checksum.to_le_bytes());
 
         if let Ok(superblock) = Superblock::decode(&bytes) {

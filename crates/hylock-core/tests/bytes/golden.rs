@@ -72,7 +72,7 @@ fn the_checksum_is_crc_32c() {
         assert_eq!(sector[..4], crc(&sector[4..]).to_le_bytes());
     }
     let copy = superblock.encode();
-    assert_eq!(copy[12..16], crc(&copy[16..512]).to_le_bytes());
+    assert_eq!(copy[12..16], crc(&[&copy[..12], &copy[16..512]].concat()).to_le_bytes());
 }
 
 /// The sample's UUID is the key of the SipHash paper's test vectors.

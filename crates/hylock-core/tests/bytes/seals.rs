@@ -147,3 +147,12 @@ fn a_superblock_says_whether_it_is_foreign_damaged_or_newer() {
     assert_eq!(with_both_copies(20, 0xff), Err(SuperblockError::Damaged));
     assert_eq!(with_both_copies(8, 200), Err(SuperblockError::Newer(200)));
 }
+
+#[test]
+fn a_flipped_bit_in_one_superblock_leaves_the_other() {
+    let superblock = samples::superblock();
+    let bytes = superblock.encode();
+    for bit in (0..512 * 8).chain(4096 * 8..4608 * 8) {
+        assert_eq!(Superblock::decode(&flipped(&bytes, bit)), Ok(superblock), "bit {bit}");
+    }
+}

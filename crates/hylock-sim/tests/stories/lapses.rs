@@ -157,3 +157,19 @@ fn a_host_that_wakes_too_late_grants_nothing() {
     let reader = sim.request(ada, "vm", Shared);
     assert_eq!(sim.refusal(reader), Some(Refusal::NoLease));
 }
+
+/// The host's own next pulse must not cover the evidence before it has looked.
+#[test]
+fn a_rollback_between_beats_is_always_noticed() {
+    for take in 0..20 {
+        let mut sim = Story::new(hylock_sim::Setup::default(), Way::Links, take);
+        let ada = sim.newcomer("ada");
+        sim.run_for(BEAT * 5 / 2);
+        let snapshot = sim.disk_bytes().to_vec();
+        sim.acquire(ada, "vm", Exclusive);
+        sim.run_for(BEAT * 3);
+        sim.overwrite(0, &snapshot);
+        sim.run_for(LEASE * 3);
+        assert_eq!(sim.nodes[ada].lapse, Some(Lapse::RolledBack));
+    }
+}

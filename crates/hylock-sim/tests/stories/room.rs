@@ -76,3 +76,21 @@ fn deleting_a_value_gives_its_room_back() {
     assert!(sim.values(&first).is_empty());
     assert_eq!(&*sim.touch(ada, &second, Shared).value, b"2");
 }
+
+/// The room comes back even for a claim that cannot be staked without it.
+#[test]
+fn deleted_values_do_not_keep_a_claim_out() {
+    let (mut sim, [ada]) = cramped();
+    for value in [&b"set"[..], b""] {
+        sim.store(ada, &"a".repeat(140), value);
+    }
+    sim.run_for(KEEP * 2);
+    for _ in 0..3 {
+        let client = sim.request(ada, &"b".repeat(200), Exclusive);
+        if sim.refusal(client).is_none() {
+            return;
+        }
+        sim.run_for(KEEP * 2);
+    }
+    panic!("the cell is still full, of nothing");
+}

@@ -77,7 +77,7 @@ fn the_lock_is_held_until_a_daemon_of_the_command_has_ended() {
 #[test]
 fn children_that_the_caller_left_to_run_are_neither_waited_for_nor_killed() {
     let rig = Rig::formatted(PATIENT);
-    for (script, code) in [("true", 0), ("kill -9 $PPID; sleep 60", 75)] {
+    for (script, code) in [("true", 0), ("kill -9 $PPID; exec sleep 60", 75)] {
         let line = format!(
             "({UNTIL_GO}) & echo $! > stranger; exec {HYLOCK} run {SPACE} job -- sh -c '{script}'"
         );

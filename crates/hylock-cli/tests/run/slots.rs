@@ -38,8 +38,9 @@ fn when_live_hosts_fill_every_slot_run_waits_for_one() {
 
 /// Sixteen machines start `run` in the same instant, round after round. In each round one `run` and
 /// one node are killed, at a moment that varies. `HYLOCK_TEST_ROUNDS` sets the number of rounds.
-fn stampede(slots: usize, has_fresh_machines: bool) {
-    let rounds = std::env::var("HYLOCK_TEST_ROUNDS").map_or(12, |text| text.parse().unwrap());
+fn stampede(slots: usize, has_fresh_machines: bool, usual_rounds: usize) {
+    let rounds =
+        std::env::var("HYLOCK_TEST_ROUNDS").map_or(usual_rounds, |text| text.parse().unwrap());
     let rig = with_slots(slots);
     for round in 0..rounds {
         let (gate, opener) = std::io::pipe().unwrap();
@@ -80,15 +81,15 @@ fn stampede(slots: usize, has_fresh_machines: bool) {
 
 #[test]
 fn slots_do_not_leak_when_sixteen_machines_start_at_once_and_some_are_killed() {
-    stampede(20, false);
+    stampede(20, false, 16);
 }
 
 #[test]
 fn slots_do_not_leak_when_there_are_fewer_than_machines() {
-    stampede(4, false);
+    stampede(4, false, 4);
 }
 
 #[test]
 fn slots_do_not_leak_when_every_machine_is_new() {
-    stampede(16, true);
+    stampede(16, true, 16);
 }

@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 
 use hylock::clock;
 use hylock::disk::{Access, Disk};
-use hylock::guard::{Alarm, Instant, Schedule};
+use hylock::guard::{Alarm, Instant, Member, Schedule};
 use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use super::{Guard, Parts};
@@ -27,8 +27,10 @@ impl Guard {
             self.press(schedule.kill);
         }
         self.fuse.set(None);
-        // A node that still runs knows best why the lock was lost.
-        let until = clock::now() + grace / 8;
+        // A node that still runs knows best why the lock was lost. And if it cannot exit, only its
+        // word proves that the tree is gone.
+        let is_frozen = Member::read(self.parts.node).is_some_and(|node| node.is_stopped);
+        let until = if is_frozen { clock::now() } else { clock::now() + grace };
         while self.alarm.wait([Some(self.parts.line.as_fd())], until) == [true] {
             match self.parts.line.take() {
                 Ok(Some(Report::Finished(outcome))) => {

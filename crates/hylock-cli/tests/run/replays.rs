@@ -1,14 +1,15 @@
 //! `--journal` and `--replay`.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
 
 use hylock::guard::Member;
-use rustix::process::Signal;
+use rustix::process::{Signal, kill_process_group};
 
 use crate::common::{Rig, Running, SPACE, finish, start, wait_for, wait_until};
 use crate::support::{
-    BRISK, PATIENT, RunRig, UNTIL_GO, all_gone, find_named, is_alive, node_of, pid, send,
-    tripwire_ends,
+    BRISK, PATIENT, RunRig, UNTIL_GO, all_gone, find_named, is_alive, is_stopped, node_of, pid,
+    send, tripwire_ends,
 };
 
 const JOURNAL: &str = "--journal wal-{id}";
@@ -199,6 +200,35 @@ fn a_signal_or_a_timeout_that_ends_the_wait_ends_the_replay() {
     let (rig, run) = replaying(PATIENT, "-w 3 -E 9", "exit 0");
     run.finish().exits(9);
     is_replayed_again(&rig);
+}
+
+#[test]
+fn a_replay_is_ended_at_once_when_the_lease_is() {
+    let (rig, run) = replaying(PATIENT, "", "exit 0");
+    let parts = ["first", "child", "daemon"].map(|name| rig.await_process(name));
+    fs::copy(rig.path(SPACE), rig.path("copy")).unwrap();
+    fs::rename(rig.path("copy"), rig.path(SPACE)).unwrap();
+    assert_ne!(run.finish().code, Some(0));
+    assert!(!parts.iter().any(is_alive));
+    assert_eq!(events(&rig), "");
+}
+
+#[test]
+fn a_run_that_is_suspended_while_it_waits_finishes_its_replay_and_stays_suspended() {
+    let rig = Rig::formatted(PATIENT);
+    leave_journal(&rig);
+    let replay = format!("echo $$ > first; {UNTIL_GO}");
+    let mut command = rig.hylock("bob", ["run", "--replay", &replay, SPACE, "job", "echo", "ran"]);
+    let run = start(command.env("SHELL", "").process_group(0));
+    rig.await_line("first");
+    kill_process_group(pid(run.pid()), Signal::TSTP).unwrap();
+    wait_until("run to stop", || is_stopped(pid(run.pid())));
+    rig.go();
+    assert_eq!(rig.next_abandoned(), "1");
+    assert!(is_stopped(pid(run.pid())));
+
+    kill_process_group(pid(run.pid()), Signal::CONT).unwrap();
+    assert_eq!(run.finish().succeeds().stdout, "ran\n");
 }
 
 #[test]

@@ -3,15 +3,22 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use hylock_core::format::Stage;
 use hylock_core::{Instant, Report, Roster, Standing};
 use hylock_sim::{Machine, NodeId, Setup, Sim};
 
 use crate::stage::*;
 
+pub const SLOW_BEAT: Duration = Duration::from_secs(3);
+
 /// Time for a host to drop a witness that has stopped answering.
 pub const PATIENCE: Duration = Duration::from_millis(6100);
 
 /// Hosts that are old enough to be witnesses, and have chosen theirs.
+pub fn elders<const N: usize>() -> (Story, [NodeId; N]) {
+    elders_with(0, |_| {})
+}
+
 pub fn elders_with<const N: usize>(take: u64, fit: impl Fn(&mut Machine)) -> (Story, [NodeId; N]) {
     let (sim, nodes) = crowd(N, take, fit);
     (sim, std::array::from_fn(|index| nodes[index]))
@@ -40,6 +47,13 @@ pub fn at_most(span: Duration) -> Duration {
 
 pub fn set<const N: usize>(nodes: [NodeId; N]) -> BTreeSet<NodeId> {
     nodes.into()
+}
+
+/// Whether a verdict has voided the node's claims.
+pub fn is_cleared(sim: &Sim, node: NodeId) -> bool {
+    let host = sim.nodes[node].id();
+    let verdict = sim.verdict(host.slot);
+    (verdict.generation, verdict.stage) == (host.generation, Stage::Clear)
 }
 
 impl Story {

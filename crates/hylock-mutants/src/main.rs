@@ -1,0 +1,123 @@
+//! Takes each rule out of the protocol in turn, and demands that the simulator notices.
+//!
+//! The switches exist only in a copy of the source, which is built once under `target/mutants`.
+
+mod edit;
+mod lease_rules;
+mod lock_rules;
+mod slot_rules;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Output};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+use edit::{Rule, VARIABLE};
+
+/// Takes each rule out of hylock's protocol in turn, and demands that the simulator notices.
+#[derive(Parser)]
+struct Args {
+    /// The rules to take out. All of them, if none is named.
+    rules: Vec<String>,
+    /// How many random seeds to try before the directed stories.
+    #[arg(long, default_value_t = 4000)]
+    runs: u64,
+}
+
+fn rules() -> impl Iterator<Item = &'static Rule> {
+    [lock_rules::RULES, lease_rules::RULES, slot_rules::RULES].into_iter().flatten()
+}
+
+fn workspace() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
+}
+
+fn main() -> Result<ExitCode> {
+    let args = Args::parse();
+    for name in &args.rules {
+        ensure!(rules().any(|rule| rule.name == name), "no rule is called {name:?}");
+    }
+    let copy = Copy::build()?;
+    ensure!(copy.hunt("", 200)?.is_none(), "the simulator fails with every rule in place");
+
+    let (mut caught, mut missed) = (0, 0);
+    for rule in
+        rules().filter(|it| args.rules.is_empty() || args.rules.iter().any(|name| name == it.name))
+    {
+        let found = copy.hunt(rule.name, args.runs)?;
+        *(if found.is_some() { &mut caught } else { &mut missed }) += 1;
+        println!("{:<28} {}", rule.name, found.as_deref().unwrap_or("NOT NOTICED"));
+    }
+    println!("the simulator noticed {caught} of {} missing rules", caught + missed);
+    Ok(if missed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// The simulator, on a core in which any one rule can be switched off.
+struct Copy {
+    root: PathBuf,
+}
+
+impl Copy {
+    fn build() -> Result<Copy> {
+        let copy = Copy { root: workspace().join("target/mutants") };
+        fs::create_dir_all(&copy.root)?;
+        let mut sources = Command::new("cp");
+        sources.args(["-R", "Cargo.toml", "Cargo.lock", "crates"]).arg(&copy.root);
+        let _ = fs::remove_dir_all(copy.root.join("crates"));
+        succeed(sources.current_dir(workspace()))?;
+        for (file, text) in edit::apply(&workspace().join(edit::CORE), rules())? {
+            fs::write(copy.root.join(edit::CORE).join(file), text)?;
+        }
+        succeed(copy.cargo("test").args(["--test", "stories", "--no-run"]))?;
+        Ok(copy)
+    }
+
+    /// The first broken promise with `rule` off, and what showed it.
+    fn hunt(&self, rule: &str, runs: u64) -> Result<Option<String>> {
+        let mut seeds = Command::new(self.root.join("target/release/hylock-sim"));
+        let seeds = seeds.args(["--lines", "1", "--runs", &runs.to_string()]);
+        let output = seeds.env(VARIABLE, rule).output().context("cannot run the simulator")?;
+        if let Some(line) = lines(&output).find(|line| line.starts_with("seed ")) {
+            return Ok(Some(line));
+        }
+        ensure!(output.status.success(), "the simulator crashed: {}", output.status);
+
+        let output = self.cargo("test").args(["--test", "stories"]).env(VARIABLE, rule).output()?;
+        // The line after this one says why.
+        let mut panic = lines(&output).skip_while(|line| !line.starts_with("thread '"));
+        let story = panic.next().and_then(|line| Some(line.split('\'').nth(1)?.to_owned()));
+        ensure!(story.is_some() || output.status.success(), "the stories did not run");
+        Ok(story.map(|story| format!("story {story} failed: {}", panic.next().unwrap_or_default())))
+    }
+
+    fn cargo(&self, verb: &str) -> Command {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args([verb, "--quiet", "--release", "-p", "hylock-sim", "--target-dir", "target"]);
+        cargo.current_dir(&self.root).env("CARGO_PROFILE_RELEASE_LTO", "off");
+        cargo
+    }
+}
+
+fn lines(output: &Output) -> impl Iterator<Item = String> {
+    output
+        .stdout
+        .split(|&byte| byte == b'\n')
+        .map(|line| String::from_utf8_lossy(line).into_owned())
+}
+
+fn succeed(command: &mut Command) -> Result<()> {
+    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
+}
+
+#[test]
+fn every_rule_is_still_where_its_edit_expects() {
+    let edited = edit::apply(&workspace().join(edit::CORE), rules()).unwrap();
+    for rule in rules() {
+        let switch = format!("is_off({:?})", rule.name);
+        assert!(edited.values().any(|text| text.contains(&switch)), "{}", rule.name);
+    }
+}

@@ -154,7 +154,7 @@ impl Member {
             return Ok(());
         };
         cx.roster.observe(started, cx.now, scan).map_err(|_| Lapse::SpaceReplaced)?;
-        self.lease.scan_ended(cx, started, scan)?;
+        self.lease.scan_ended(cx, scan)?;
         // Hosts whose beats fall together could otherwise tear each other's every scan.
         if cx.roster.slots().any(|slot| cx.roster.bad_reads(slot) == 1) {
             cx.scans.request(cx.timings.beat / 10);

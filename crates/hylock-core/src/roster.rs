@@ -72,8 +72,9 @@ struct Watch {
     /// How many reads in a row could not make the heartbeat out.
     bad_reads: u8,
     has_pulsed: bool,
+    /// The end of the first read that showed this heartbeat, and the start of the last.
     still_since: Instant,
-    silence: Duration,
+    last_shown: Instant,
     /// When each witness of this heartbeat was first seen to be gone.
     witness_gone_since: [Option<Instant>; WITNESSES_MAX],
     presence: Presence,
@@ -126,10 +127,10 @@ impl Roster {
             if heartbeat.is_ok_and(|heartbeat| watch.see(heartbeat, started, ended)) {
                 self.switched.insert(slot);
             }
-            watch.conclude(watch.silence >= self.superblock.timings.death(), self.observations);
+            watch.conclude(watch.silence() >= self.superblock.timings.death(), self.observations);
         }
         for slot in self.slots() {
-            if self.has_lost_majority(slot, started, ended) {
+            if self.has_lost_majority(slot, ended) {
                 self.watches[usize::from(slot)].conclude(true, self.observations);
             }
         }
@@ -137,21 +138,21 @@ impl Roster {
     }
 
     /// Whether the host of `slot` is silent, and too few witnesses are left to extend its lease.
-    fn has_lost_majority(&mut self, slot: Slot, started: Instant, ended: Instant) -> bool {
+    fn has_lost_majority(&mut self, slot: Slot, ended: Instant) -> bool {
         let host = self.latest(slot);
         let Some(heartbeat) = self.heartbeat(slot).filter(|_| !self.has_died(host)) else {
             return false;
         };
         let (wait, charge) =
             (self.superblock.timings.accusation(), Accusation { host, pulse: heartbeat.pulse });
-        let mut gone_since = self.watch(slot).witness_gone_since;
+        let Watch { witness_gone_since: mut gone_since, last_shown, .. } = *self.watch(slot);
         let mut unaccusing = 0;
         for (&witness, gone_since) in heartbeat.witnesses.iter().zip(&mut gone_since) {
             let says =
                 self.heartbeat(witness.slot).filter(|it| it.generation == witness.generation);
             // A witness that is gone may have acknowledged a beat as its last act.
             let has_been_gone =
-                self.has_died(witness) && started - *gone_since.get_or_insert(ended) >= wait;
+                self.has_died(witness) && last_shown - *gone_since.get_or_insert(ended) >= wait;
             unaccusing += usize::from(
                 !has_been_gone && !says.is_some_and(|it| it.accusations.contains(&charge)),
             );
@@ -265,7 +266,12 @@ impl Roster {
 
     /// How long the heartbeat of `slot` has been seen to stand still.
     pub fn silence(&self, slot: Slot) -> Duration {
-        self.watch(slot).silence
+        self.watch(slot).silence()
+    }
+
+    /// The start of the last read that showed the heartbeat of `slot`. Every wait ends there.
+    pub(crate) fn last_shown(&self, slot: Slot) -> Instant {
+        self.watch(slot).last_shown
     }
 
     /// Whether the claims of `host` are void, in reads that start from now on.
@@ -341,12 +347,16 @@ impl Roster {
 }
 
 impl Watch {
+    fn silence(&self) -> Duration {
+        self.last_shown - self.still_since
+    }
+
     /// Says whether the host's state or channel has changed.
     fn see(&mut self, heartbeat: Heartbeat, started: Instant, ended: Instant) -> bool {
         match &self.heartbeat {
             Some(known) if heartbeat.generation < known.generation => false,
             Some(known) if heartbeat.version() == known.version() => {
-                self.silence = started - self.still_since;
+                self.last_shown = started;
                 false
             }
             known => {
@@ -356,7 +366,7 @@ impl Watch {
                 }
                 let has_switched = self.hear(heartbeat.pulse, heartbeat.pace, ended);
                 (self.heartbeat, self.witness_gone_since) = (Some(heartbeat), Default::default());
-                (self.still_since, self.silence) = (ended, Duration::ZERO);
+                (self.still_since, self.last_shown) = (ended, started);
                 has_switched
             }
         }

@@ -41,10 +41,6 @@ pub const RULES: &[Rule] = &[
         ("membership/witnesses.rs", ".map(of_set).min()",
             ".enumerate().filter(|(n, _)| !OFF || { let (n, last, sets) = (*n, self.published.len() - 1, &self.published); let _ = (last, sets); n == 0 }).map(|(_, set)| set)$"),
     ] },
-    Rule { name: "middle-witnesses-count", edits: &[
-        ("membership/witnesses.rs", ".map(of_set).min()",
-            ".enumerate().filter(|(n, _)| !OFF || { let (n, last, sets) = (*n, self.published.len() - 1, &self.published); let _ = (last, sets); n == 0 || n == last }).map(|(_, set)| set)$"),
-    ] },
     Rule { name: "no-old-witness-is-no-excuse", edits: &[
         ("membership/witnesses.rs", ".map(of_set).min()",
             ".enumerate().filter(|(n, _)| !OFF || { let (n, last, sets) = (*n, self.published.len() - 1, &self.published); let _ = (last, sets); n == 0 || !sets[0].is_empty() }).map(|(_, set)| set)$"),
@@ -55,7 +51,7 @@ pub const RULES: &[Rule] = &[
     ] },
     Rule { name: "failed-pulse-may-have-landed", edits: &[
         ("membership/witnesses.rs", "pub fn pulse_completed(",
-            "pub fn forget_failed(&mut self) { self.published.truncate(1) } $"),
+            "pub fn forget_failed(&mut self) { self.published.truncate(1); self.is_unsettled = false } $"),
         ("membership/lease.rs", "if !succeeded {", "$ if OFF { self.witnesses.forget_failed(); }"),
     ] },
     Rule { name: "acks-need-a-majority", edits: &[
@@ -66,7 +62,8 @@ pub const RULES: &[Rule] = &[
         ("membership/testimony.rs", "record.acknowledged_at = Some(cx.now);", "if !OFF { $ }"),
     ] },
     Rule { name: "ack-wait-ends-at-read-start", edits: &[
-        ("membership/testimony.rs", "started - at", "if OFF { cx.now - at } else { $ }"),
+        ("membership/testimony.rs", "last_shown - at",
+            "if OFF { cx.now - at } else { $ }"),
     ] },
     Rule { name: "accuser-acks-no-more", edits: &[
         ("membership/testimony.rs", "if !record.is_muted", "$ || OFF"),
@@ -92,18 +89,20 @@ pub const RULES: &[Rule] = &[
             "($ || OFF && it.accusations.iter().any(|it| it.host == host))"),
     ] },
     Rule { name: "gone-witness-is-waited-for", edits: &[
-        ("roster.rs", "started - *gone_since.get_or_insert(ended) >= wait", "(OFF || $)"),
+        ("roster.rs", "last_shown - *gone_since.get_or_insert(ended) >= wait",
+            "(OFF || $)"),
     ] },
     Rule { name: "gone-wait-ends-at-read-start", edits: &[
         ("roster.rs", "let mut unaccusing = 0;",
-            "$ let started = if OFF { ended } else { started };"),
+            "$ let last_shown = if OFF { ended } else { last_shown };"),
     ] },
     Rule { name: "silence-ends-at-read-start", edits: &[
-        ("roster.rs", "started - self.still_since",
-            "if OFF { ended - self.still_since } else { $ }"),
+        ("roster.rs", "self.last_shown = started;",
+            "$ if OFF { self.last_shown = ended; }"),
     ] },
     Rule { name: "silence-begins-at-read-end", edits: &[
-        ("roster.rs", "(ended, Duration::ZERO)", "if OFF { (started, Duration::ZERO) } else { $ }"),
+        ("roster.rs", "= (ended, started);",
+            "$ if OFF { self.still_since = started; }"),
     ] },
     Rule { name: "no-witnesses-means-long-wait", edits: &[
         ("roster.rs", "acks_needed(&heartbeat.witnesses)", "$.max(usize::from(OFF))"),

@@ -37,7 +37,8 @@ pub const RULES: &[Rule] = &[
         ("locks/lock.rs", "stake.relied.covers(waiter.mode)", "(OFF || $)"),
     ] },
     Rule { name: "ask-after-stake", edits: &[
-        ("locks/asking.rs", "self.allowances.rivals_are_known(it.mode)", "(OFF || $)"),
+        ("locks/asking.rs", "self.allowances.rivals_are_known(it.mode)",
+            "($ || OFF && self.stake.is_some_and(|stake| stake.active.covers(it.mode)))"),
     ] },
     Rule { name: "weakening-lowers-allowances", edits: &[
         ("locks/allowance.rs", "self.default = self.default.lowered_to(mode);", "if !OFF { $ }"),

@@ -30,6 +30,10 @@ impl<T> Agenda<T> {
         self.order.push(Reverse((at, self.added, place)));
     }
 
+    pub fn len(&self) -> usize {
+        self.order.len()
+    }
+
     /// The first thing, unless it comes after `limit`.
     pub fn take_next(&mut self, limit: Instant) -> Option<(Instant, T)> {
         self.order.peek().filter(|Reverse((at, ..))| *at <= limit)?;

@@ -33,6 +33,8 @@ pub enum Violation {
     NeedlessLapse(Lapse),
     #[error("a host's timer is always due")]
     Spin,
+    #[error("messages multiply without end")]
+    Flood,
     #[error("no progress: {0}")]
     NoProgress(String),
 }

@@ -254,6 +254,11 @@ impl Sim {
         };
         self.now = at;
         self.steps += 1;
+        if self.steps.is_multiple_of(4096)
+            && self.events.len() > 20_000 + self.machines.len().pow(2) * 8
+        {
+            self.require(Err(Violation::Flood));
+        }
         match event {
             Event::Device(io) => self.device_works(io),
             Event::Node(node, input) => self.input(node, input),

@@ -32,6 +32,7 @@ pub(crate) enum Joining {
 /// The porch and the door of a slot, and since when they have looked like that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Entrance {
+    bell: Result<Admission, Damage>,
     porch: Result<Admission, Damage>,
     door: Result<Admission, Damage>,
     since: Instant,
@@ -54,6 +55,9 @@ pub(crate) struct Joiner {
     attempt: Option<Attempt>,
     entrances: BTreeMap<Slot, Entrance>,
     losses: u32,
+    /// The start of the survey, if the attempt that followed may well have rivals.
+    crowded_since: Option<Instant>,
+    has_said_it_waits: bool,
     pause: Duration,
     io_due: Instant,
     io_started: Instant,
@@ -68,6 +72,8 @@ impl Joiner {
             attempt: None,
             entrances: BTreeMap::new(),
             losses: 0,
+            crowded_since: None,
+            has_said_it_waits: false,
             pause: Duration::ZERO,
             io_due: now,
             io_started: now,
@@ -109,6 +115,11 @@ impl Joiner {
             return self.choose(cx, bytes).map_or_else(Joining::Failed, |()| Joining::Pending);
         };
         match attempt.succeeded(&cx.layout, bytes) {
+            // Whoever saw the slot free at the same time will have rung by then, and only the last
+            // to ring goes on. Without this, they would often all lose.
+            Outcome::Continue if let Some(since) = self.crowded_since.take() => {
+                self.io_due = cx.now + ((cx.now - since) * 2).min(cx.timings.beat / 10);
+            }
             Outcome::Continue => {}
             Outcome::Won => return Joining::Won(attempt.tenure),
             Outcome::Lost => (self.attempt, self.losses) = (None, self.losses + 1),
@@ -127,6 +138,8 @@ impl Joiner {
         };
 
         let mut open = with(Prospect::Open);
+        let is_crowded = self.losses > 0 || open.len() <= FIRST_CHOICES;
+        self.crowded_since = is_crowded.then_some(self.io_started);
         if self.losses == 0 && open.iter().any(|&slot| self.was_ours(cx, slot)) {
             open.retain(|&slot| self.was_ours(cx, slot));
         }
@@ -142,7 +155,10 @@ impl Joiner {
             let (stuck, damaged) = (with(Prospect::Stuck), with(Prospect::Damaged));
             return Err(JoinError::NoSlot { live, stuck, damaged });
         }
-        if self.pause.is_zero() {
+        let is_passing = |slot| cx.roster.has_ended(cx.roster.latest(slot));
+        if !with(Prospect::Soon).into_iter().any(is_passing)
+            && !std::mem::replace(&mut self.has_said_it_waits, true)
+        {
             cx.actions.push_back(Action::WaitingForSlot);
         }
         // Jitter keeps those who wait from all pouncing on a slot at once.
@@ -168,9 +184,14 @@ impl Joiner {
     fn prospect(&mut self, cx: &Context, slot: Slot, survey: &[u8]) -> Prospect {
         let sector =
             |knock| Admission::decode(&cx.layout, slot, knock, (cx.layout.start(), survey));
-        let seen = Entrance { porch: sector(Knock::Porch), door: sector(Knock::Y), since: cx.now };
+        let seen = Entrance {
+            bell: sector(Knock::Bell),
+            porch: sector(Knock::Porch),
+            door: sector(Knock::Y),
+            since: cx.now,
+        };
         let entrance = self.entrances.entry(slot).or_insert(seen);
-        if (entrance.porch, entrance.door) != (seen.porch, seen.door) {
+        if (Entrance { since: cx.now, ..*entrance }) != seen {
             *entrance = seen;
         }
         let has_waited =
@@ -196,7 +217,9 @@ impl Joiner {
             _ => {}
         }
         let is_open = seen.door.is_ok_and(|door| door.owner == heartbeat.owner);
-        let is_empty = seen.porch.is_ok_and(|porch| porch.generation <= heartbeat.generation);
+        let is_empty = [seen.bell, seen.porch]
+            .iter()
+            .all(|it| it.is_ok_and(|it| it.generation <= heartbeat.generation));
         match (is_open, has_waited) {
             (true, _) if is_empty || has_waited => Prospect::Open,
             (false, true) => Prospect::Stuck,

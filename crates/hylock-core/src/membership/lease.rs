@@ -230,7 +230,6 @@ impl Lease {
         cx.wanted_rows.retain(|_, until| *until > now);
         let mut wanted = WantedRows::default();
         cx.wanted_rows.keys().for_each(|&row| wanted.insert(row));
-        self.witnesses.pulse_started();
         self.heartbeat = Heartbeat {
             state: SlotState::InUse,
             ceiling: cx.tokens.next_ceiling(),
@@ -239,7 +238,7 @@ impl Lease {
             switched_at: self.pacer.switched_at,
             may_witness: self.may_witness(cx),
             wants_repair: cx.wants_repair_until > now,
-            witnesses: self.witnesses.chosen().to_vec(),
+            witnesses: self.witnesses.pulse_started(),
             accusations: self.testimony.accusations(cx),
             wanted,
             ..std::mem::take(&mut self.heartbeat)
@@ -283,7 +282,7 @@ impl Lease {
             }
             Some(_) => {}
         }
-        self.witnesses.pulse_completed();
+        self.witnesses.pulse_completed(cx);
         cx.tokens.pulse_completed(pulse.ceiling);
         self.extend(cx);
         if self.reported_witnesses != self.heartbeat.witnesses {
@@ -318,12 +317,7 @@ impl Lease {
     }
 
     /// Takes a scan that the roster has seen. Fails on any sign that the slot is not this host's.
-    pub fn scan_ended(
-        &mut self,
-        cx: &mut Context,
-        started: Instant,
-        scan: &[u8],
-    ) -> Result<(), Lapse> {
+    pub fn scan_ended(&mut self, cx: &mut Context, scan: &[u8]) -> Result<(), Lapse> {
         let me = cx.me;
         if cx.roster.verdict(me.slot).generation >= me.generation {
             return Err(Lapse::Broken);
@@ -340,7 +334,7 @@ impl Lease {
             }
         }
         cx.wants_pulse |= cx.roster.bad_reads(me.slot) > 1;
-        self.testimony.after_scan(cx, started);
+        self.testimony.after_scan(cx);
         cx.wants_pulse |= self.testimony.accusations(cx) != self.heartbeat.accusations;
         cx.report_peer_switches();
         self.review_pace(cx);

@@ -33,15 +33,15 @@ impl Testimony {
         }
     }
 
-    /// The roster has just seen a scan that started at `started`.
-    pub fn after_scan(&mut self, cx: &mut Context, started: Instant) {
+    pub fn after_scan(&mut self, cx: &mut Context) {
         self.records.retain(|&host, _| !cx.roster.has_ended(host));
         let wait = cx.timings.accusation();
         for (host, heartbeat) in cx.roster.members().filter(|(_, it)| it.witnesses.contains(&cx.me))
         {
             let record = self.records.entry(host).or_default();
             let silence = cx.roster.silence(host.slot);
-            let unheard = record.acknowledged_at.map_or(silence, |at| silence.min(started - at));
+            let last_shown = cx.roster.last_shown(host.slot);
+            let unheard = record.acknowledged_at.map_or(silence, |at| silence.min(last_shown - at));
             if record.accused >= heartbeat.pulse {
                 continue;
             } else if unheard >= wait {
@@ -49,7 +49,7 @@ impl Testimony {
                 cx.wants_pulse = true;
                 cx.actions.push_back(Action::Report(Report::Accusing(host)));
             } else {
-                cx.scans.request(wait - unheard);
+                cx.scans.request((wait - unheard).max(cx.timings.beat / 10));
             }
         }
     }

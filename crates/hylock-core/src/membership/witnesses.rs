@@ -25,8 +25,9 @@ struct Ack {
 pub(super) struct Witnesses {
     /// For the next pulse.
     chosen: Vec<HostId>,
-    /// Those of the last completed pulse, and of every pulse started since.
+    /// Those of the last completed pulse, and then those of the pulses started since, if any.
     published: Vec<Vec<HostId>>,
+    is_unsettled: bool,
     acks: BTreeMap<HostId, Ack>,
     leavers: BTreeSet<HostId>,
     /// Moves on while seats are empty, so that hosts out of reach do not hide the others.
@@ -34,17 +35,18 @@ pub(super) struct Witnesses {
 }
 
 impl Witnesses {
-    pub fn chosen(&self) -> &[HostId] {
-        &self.chosen
+    /// Whom the pulse names. A retry names the same, since each new set adds a majority to keep.
+    pub fn pulse_started(&mut self) -> Vec<HostId> {
+        if !std::mem::replace(&mut self.is_unsettled, true) {
+            self.published.push(self.chosen.clone());
+        }
+        self.published.last().cloned().unwrap_or_default()
     }
 
-    pub fn pulse_started(&mut self) {
-        self.published.retain(|set| *set != self.chosen);
-        self.published.push(self.chosen.clone());
-    }
-
-    pub fn pulse_completed(&mut self) {
+    pub fn pulse_completed(&mut self, cx: &mut Context) {
         self.published.drain(..self.published.len() - 1);
+        self.is_unsettled = false;
+        cx.wants_pulse |= self.published[0] != self.chosen;
     }
 
     /// The sending of the latest beat that has every majority. A host that names no witnesses is

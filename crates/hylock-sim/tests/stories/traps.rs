@@ -372,3 +372,52 @@ fn a_leaver_stops_acknowledging_before_it_writes_clear() {
     sim.hold_answers(bob, FOR_GOOD);
     ends_within_a_lease(&mut sim, ada, cy);
 }
+
+/// A read that cannot make a heartbeat out does not show that it still stands.
+#[test]
+fn a_torn_heartbeat_does_not_end_the_wait_for_a_gone_witness() {
+    let (mut sim, [ada, bob, cy]) = carried_by_one();
+    sim.depart(bob);
+    sim.run_for(BEAT * 2);
+    sim.fail_storage(cy, FOR_GOOD);
+    sim.hold_writes(ada, Duration::ZERO);
+    sim.run_for(SILENCE);
+
+    sim.until_scan(cy);
+    sim.fail_storage(cy, Duration::ZERO);
+    let heartbeat = sim.layout().heartbeat(sim.slot(ada));
+    sim.damage(heartbeat);
+    sim.run_for(SILENCE);
+    sim.assert_unharmed(ada);
+}
+
+/// Nor may a witness accuse on the strength of such a read.
+#[test]
+fn a_torn_heartbeat_does_not_end_the_wait_after_an_acknowledgement() {
+    let (mut sim, [ada, bob, _]) = carried_by_one();
+    sim.fail_storage(bob, FOR_GOOD);
+    sim.part(ada, bob);
+    sim.hold_writes(ada, Duration::ZERO);
+    sim.run_for(SILENCE);
+
+    sim.until_scan(bob);
+    sim.fail_storage(bob, Duration::ZERO);
+    let heartbeat = sim.layout().heartbeat(sim.slot(ada));
+    sim.damage(heartbeat);
+    sim.run_for(SILENCE);
+    assert!(!sim.has_logged(bob, &Report::Accusing(sim.nodes[ada].id())));
+}
+
+/// Every set that a failing pulse names must keep its majority, so one blip must not narrow it.
+#[test]
+fn while_writes_fail_half_of_the_witnesses_are_still_enough() {
+    let (mut sim, [ada, bob, cy]) = steady(0);
+    sim.fail_storage(ada, RIDE_THROUGH / 2);
+    sim.part(ada, cy);
+    sim.run_for(BEAT * 7);
+    sim.reunite(ada, cy);
+    sim.run_for(LEASE);
+    sim.vanish(bob);
+    sim.run_for(RIDE_THROUGH);
+    sim.assert_unharmed(ada);
+}

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use crate::format::{Layout, Superblock};
+use crate::format::{Heartbeat, Layout, Superblock};
 use crate::scans::Scans;
 use crate::tokens::Tokens;
 use crate::{
@@ -18,6 +18,7 @@ pub(crate) struct Context {
     /// Generation 0 until a door is won.
     pub me: HostId,
     pub machine: u64,
+    pub can_replay: bool,
     /// The dead mark for damage in a cell that this slot's earlier hosts wrote.
     pub inherited_mark: u64,
     pub roster: Roster,
@@ -52,6 +53,7 @@ impl Context {
             timings: superblock.timings,
             me: HostId { slot: 0, generation: 0 },
             machine: config.profile.machine,
+            can_replay: config.can_replay,
             inherited_mark: 0,
             roster: Roster::new(superblock),
             scans: Scans::default(),
@@ -137,6 +139,15 @@ impl Context {
         self.actions
             .extend(of_peers.map(|(host, pace)| Action::Report(Report::PeerSwitched(host, pace))));
         self.actions.len() > count
+    }
+
+    /// Whether `host` is BREAKING, with a journal that this host can do nothing about.
+    pub fn awaits_replay_elsewhere(&self, host: HostId) -> bool {
+        let has_journal = |heartbeat: &Heartbeat| !heartbeat.profile.journal.is_empty();
+        !self.can_replay
+            && self.roster.verdict(host.slot).generation >= host.generation
+            && !self.roster.has_ended(host)
+            && self.roster.heartbeat(host.slot).is_some_and(has_journal)
     }
 
     pub fn can_dial(&self, peer: HostId) -> bool {

@@ -40,7 +40,7 @@ impl Member {
         cx.tokens.raise(tenure.ceiling);
         raise_clock_above_the_dead(cx);
         let lease = Lease::new(cx, tenure, config);
-        let breaker = Breaker::new(config.can_replay);
+        let breaker = Breaker::default();
         Member { lease, table: Table::default(), breaker, exit: Exit::NotYet }
     }
 

@@ -131,7 +131,11 @@ impl Lock {
         }
     }
 
-    pub fn is_refused_elsewhere(&self, first: &Waiter) -> bool {
+    pub fn is_refused_elsewhere(&self, cx: &Context, first: &Waiter) -> bool {
+        let mut in_the_way = self.allowances.rivals().iter().filter(|it| !it.allows(first.mode));
+        if in_the_way.any(|rival| cx.awaits_replay_elsewhere(rival.host)) {
+            return true;
+        }
         let is_in_use = |ask: Ask| ask.is_in_use && ask.ticket == first.ticket;
         self.refused_ticket == Some(first.ticket)
             || self.allowances.rivals().iter().any(|rival| rival.ask.is_some_and(is_in_use))

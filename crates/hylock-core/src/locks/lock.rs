@@ -243,7 +243,7 @@ impl Lock {
     fn refuse_hopeless(&mut self, cx: &mut Context) -> bool {
         let Some(first) = self.queue.waiters.front() else { return false };
         let must_wait = |waiter| self.queue.obstacle_for(waiter) == Obstacle::Firm;
-        let first_must_wait = must_wait(first) || self.is_refused_elsewhere(first);
+        let first_must_wait = must_wait(first) || self.is_refused_elsewhere(cx, first);
         let mut tries = self.queue.waiters.iter().filter(|waiter| waiter.is_try);
         let busy = tries.find(|waiter| first_must_wait || must_wait(waiter));
         let busy = busy.map(|waiter| (waiter.handle, Refusal::Busy));

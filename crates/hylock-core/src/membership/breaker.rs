@@ -29,19 +29,14 @@ enum Case {
     Replaying(Handle, Verdict),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Breaker {
     cases: BTreeMap<Slot, Case>,
-    can_replay: bool,
     /// Hosts whose journals have been reported as waiting.
     unreplayed: BTreeSet<HostId>,
 }
 
 impl Breaker {
-    pub fn new(can_replay: bool) -> Breaker {
-        Breaker { cases: BTreeMap::new(), can_replay, unreplayed: BTreeSet::new() }
-    }
-
     pub fn is_idle(&self) -> bool {
         self.cases.is_empty()
     }
@@ -130,7 +125,7 @@ impl Breaker {
             _ if !ok => {}
             (Stage::Clear, _) => cx.actions.push_back(Action::Report(Report::Cleared(host))),
             (Stage::Breaking, Some(profile)) if !profile.journal.is_empty() => {
-                if self.can_replay && !cx.is_leaving {
+                if cx.can_replay && !cx.is_leaving {
                     let replay = Replay { host, name: profile.name, journal: profile.journal };
                     cx.actions.push_back(Action::Replay(Box::new(replay)));
                     self.cases.insert(slot, Case::Replaying(handle, verdict));
@@ -195,8 +190,7 @@ impl Breaker {
         if !cx.roster.has_died(host) || cx.roster.has_ended(host) {
             return None;
         }
-        let has_journal = !cx.roster.heartbeat(slot)?.profile.journal.is_empty();
-        if has_journal && !self.can_replay && on_record.generation >= host.generation {
+        if cx.awaits_replay_elsewhere(host) {
             if self.unreplayed.insert(host) {
                 cx.actions.push_back(Action::Report(Report::CannotReplay(host)));
             }

@@ -366,6 +366,8 @@ fn a_witness_that_has_lapsed_acknowledges_nobody() {
 #[test]
 fn a_leaver_stops_acknowledging_before_it_writes_clear() {
     let (mut sim, [ada, bob, cy]) = carried_by_one();
+    // If Ada read the CLEAR, she would send Bob no more beats.
+    sim.hold_reads(ada, FOR_GOOD);
     let slot = sim.slot(bob);
     sim.leave(bob);
     sim.run_until("CLEAR landed", |sim| sim.heartbeat(slot).state == SlotState::Clear);

@@ -1,7 +1,7 @@
 //! Machines that die or are cut off, and whose locks must pass on. The checker sees to it that no
 //! hold overlaps its heir's, and that each heir is told of the death.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::scene::{LONGEST_TAKEOVER, MACHINES, Scene};
 use crate::record::{Time, now};
@@ -35,12 +35,10 @@ pub fn restart(scene: &mut Scene) -> Result<String> {
         scene.rig.start(machine, "new-host", &["host"])?;
         scene.covet(machine, (machine + 1) % MACHINES.len())?;
     }
-    let restarted = now() - vanished;
+    let restarted = format!("restarted after {:.1?}", now() - vanished);
     let took = scene.takeover(MACHINES)? - vanished;
-    Ok(format!(
-        "restarted after {restarted:.1?}; {}",
-        scene.target("all 6 locks taken", took, 130)?
-    ))
+    let taken = scene.target("all 6 locks taken", took, 130).context(restarted.clone())?;
+    Ok(format!("{restarted}; {taken}"))
 }
 
 pub fn isolation(scene: &mut Scene) -> Result<String> {

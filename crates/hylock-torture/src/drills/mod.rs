@@ -89,7 +89,7 @@ impl Drills {
 
 impl Drill {
     fn short_timings(self) -> Timings {
-        // Where witnesses should bring the takeover, nothing else can in the time that a drill waits.
+        // Where witnesses should bring the takeover, nothing else can while the drill waits.
         let is_by_witnesses = matches!(self, Drill::Vanish | Drill::Isolation);
         Timings {
             beat: Duration::from_millis(400),

@@ -53,9 +53,9 @@ impl Scene {
         wait::sleep(self.timings.lease)?;
         wait::until("witnesses", PATIENCE, || {
             wait::sleep(self.timings.beat)?;
-            let dump = self.rig.dump()?;
-            let lists = dump.split_whitespace().filter(|word| word.starts_with("witnesses="));
-            Ok(lists.filter(|list| list.contains(',')).count() == 2 * MACHINES.len())
+            let hosts = self.hosts(0)?;
+            let witnessed = hosts.iter().filter(|host| host["witnesses"].get(1).is_some());
+            Ok(witnessed.count() == 2 * MACHINES.len())
         })
     }
 

@@ -1,12 +1,14 @@
 //! Storage that stalls for every machine at once.
 
+use std::ops::Range;
+
 use anyhow::Result;
 
 use super::scene::{MACHINES, Scene};
 use crate::record::now;
 use crate::wait;
 
-fn set_stalled(scene: &mut Scene, machines: std::ops::Range<usize>, is_so: bool) -> Result<()> {
+fn set_stalled(scene: &mut Scene, machines: Range<usize>, is_so: bool) -> Result<()> {
     scene.rig.machines[machines].iter_mut().try_for_each(|it| it.disk.set_stalled(is_so))
 }
 

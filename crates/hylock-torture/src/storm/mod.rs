@@ -58,8 +58,9 @@ impl Storm {
         let mut run = Run { rig, faults: Faults::default(), seeds: Dice::new(dice.seed()) };
         run.populate()?;
 
+        let mut is_going = run.heal()?;
         let end = now() + Duration::from_secs(self.seconds.into());
-        while run.heal()? && now() < end {
+        while is_going && now() < end {
             // Long enough for hosts that have just joined to become witnesses.
             run.pass(timings.lease + timings.beat * 3)?;
             let round_end = end.min(now() + ROUND);
@@ -68,6 +69,7 @@ impl Storm {
                 run.faults.add(&mut run.rig, &mut dice)?;
                 run.pass(dice.millis(0..longest_gap))?;
             }
+            is_going = run.heal()?;
         }
         let Run { mut rig, faults, .. } = run;
         std::fs::write(records.join("dump.txt"), rig.dump()?)?;

@@ -58,6 +58,7 @@ pub const RULES: &[Rule] = &[
             "if OFF && !self.queue.waiters.is_empty() { continue; } $"),
     ] },
     Rule { name: "rely-less-at-once", edits: &[
+        ("locks/lock.rs", "self.allowances.lower_all(active);", "if !OFF { $ }"),
         ("locks/lock.rs", "stake.relied = stake.relied.lowered_to(active);", "if !OFF { $ }"),
         ("locks/lock.rs", "let written = std::mem::take(&mut stake.writing);",
             "$ if OFF && succeeded { stake.relied = stake.relied.lowered_to(written); self.allowances.lower_all(stake.relied); }"),

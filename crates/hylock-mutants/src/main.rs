@@ -8,6 +8,7 @@ mod lock_rules;
 mod slot_rules;
 
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Output};
 
@@ -74,22 +75,44 @@ impl Copy {
         Ok(copy)
     }
 
-    /// The first broken promise with `rule` off, and what showed it.
+    /// A broken promise with `rule` off, and what showed it. A lack of safety is preferred.
     fn hunt(&self, rule: &str, runs: u64) -> Result<Option<String>> {
-        let mut seeds = Command::new(self.root.join("target/release/hylock-sim"));
-        let seeds = seeds.args(["--lines", "1", "--runs", &runs.to_string()]);
-        let output = seeds.env(VARIABLE, rule).output().context("cannot run the simulator")?;
-        if let Some(line) = lines(&output).find(|line| line.starts_with("seed ")) {
-            return Ok(Some(line));
+        let (mut next, mut mishaps) = (0, Vec::new());
+        while mishaps.len() < 20
+            && let Some((seed, failure)) = self.first_failure(rule, next..runs)?
+        {
+            if is_unsafe(&failure) {
+                return Ok(Some(failure));
+            }
+            mishaps.push(failure);
+            next = seed + 1;
         }
-        ensure!(output.status.success(), "the simulator crashed: {}", output.status);
+        Ok(self.failing_story(rule)?.or(mishaps.into_iter().next()))
+    }
 
+    fn first_failure(&self, rule: &str, seeds: Range<u64>) -> Result<Option<(u64, String)>> {
+        let mut sim = Command::new(self.root.join("target/release/hylock-sim"));
+        sim.arg(format!("--seed={}", seeds.start)).arg(format!("--runs={}", seeds.count()));
+        let output = sim.arg("--lines=1").env(VARIABLE, rule).output()?;
+        let failure = lines(&output).find_map(|line| {
+            let seed = line.strip_prefix("seed ")?.split(' ').next()?.parse().ok()?;
+            Some((seed, line))
+        });
+        ensure!(failure.is_some() || output.status.success(), "the simulator crashed");
+        Ok(failure)
+    }
+
+    fn failing_story(&self, rule: &str) -> Result<Option<String>> {
         let output = self.cargo("test").args(["--test", "stories"]).env(VARIABLE, rule).output()?;
-        // The line after this one says why.
-        let mut panic = lines(&output).skip_while(|line| !line.starts_with("thread '"));
-        let story = panic.next().and_then(|line| Some(line.split('\'').nth(1)?.to_owned()));
-        ensure!(story.is_some() || output.status.success(), "the stories did not run");
-        Ok(story.map(|story| format!("story {story} failed: {}", panic.next().unwrap_or_default())))
+        // The line after each panic says why.
+        let lines: Vec<String> = lines(&output).collect();
+        let failures = lines.windows(2).filter_map(|pair| {
+            let story = pair[0].strip_prefix("thread '")?.split('\'').next()?;
+            Some(format!("story {story} failed: {}", pair[1]))
+        });
+        let failure = failures.min_by_key(|it| !is_unsafe(it));
+        ensure!(failure.is_some() || output.status.success(), "the stories did not run");
+        Ok(failure)
     }
 
     fn cargo(&self, verb: &str) -> Command {
@@ -98,6 +121,20 @@ impl Copy {
         cargo.current_dir(&self.root).env("CARGO_PROFILE_RELEASE_LTO", "off");
         cargo
     }
+}
+
+/// Whether the checker saw a promise of safety broken, and not just a lack of progress.
+fn is_unsafe(failure: &str) -> bool {
+    let kinds = [
+        "two ho",
+        "token order",
+        "wrong value",
+        "abandonment missed",
+        "late write",
+        "early death",
+        "journal",
+    ];
+    failure.split_once("failed: ").is_some_and(|(_, why)| kinds.iter().any(|it| why.contains(it)))
 }
 
 fn lines(output: &Output) -> impl Iterator<Item = String> {

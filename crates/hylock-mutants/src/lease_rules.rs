@@ -96,6 +96,10 @@ pub const RULES: &[Rule] = &[
         ("roster.rs", "let mut unaccusing = 0;",
             "$ let last_shown = if OFF { ended } else { last_shown };"),
     ] },
+    Rule { name: "torn-read-ends-no-wait", edits: &[
+        ("roster.rs", "let heartbeat = Heartbeat::decode(&layout, slot, read);",
+            "$ if OFF && heartbeat.is_err() { watch.last_shown = started; }"),
+    ] },
     Rule { name: "silence-ends-at-read-start", edits: &[
         ("roster.rs", "self.last_shown = started;",
             "$ if OFF { self.last_shown = ended; }"),

@@ -30,6 +30,8 @@ pub struct Storage {
     /// I/O is done, but its host is not told.
     pub answers_held_until: Instant,
     pub failing_until: Instant,
+    /// Reads take the bytes between these offsets last, and not while this is set.
+    pub held_back: Option<(u64, u64)>,
 }
 
 impl Default for Storage {
@@ -44,6 +46,7 @@ impl Default for Storage {
             reads_held_until: Instant::default(),
             answers_held_until: Instant::default(),
             failing_until: Instant::default(),
+            held_back: None,
         }
     }
 }
@@ -87,7 +90,8 @@ impl Sim {
         self.note(Some(node), format_args!("starts {purpose:?}: {io}"));
         self.nodes[node].counts.add_io(purpose, &io);
         let sector = self.setup.geometry.sector_size;
-        let may_tear = self.dice.chance(self.storage(node).tear_odds);
+        let held_back = self.storage(node).held_back;
+        let may_tear = self.dice.chance(self.storage(node).tear_odds) || held_back.is_some();
         let (mut parts, bytes) = match io {
             Io::Read { length, .. } => {
                 (vec![(0, length)], vec![0; if may_tear { length } else { 0 }])
@@ -100,6 +104,11 @@ impl Sim {
             parts.extend([(start, cut), (cut, end)].into_iter().filter(|(from, to)| from < to));
             let last = parts.len() - 1;
             parts.swap(self.dice.below(last + 1), last);
+        }
+        if let (Some((from, to)), &Io::Read { offset, length }) = (held_back, &io) {
+            let [from, to] = [from, to].map(|it| length.min(it.saturating_sub(offset) as usize));
+            parts = vec![(from, to), (0, from), (to, length)];
+            parts.retain(|(from, to)| from < to);
         }
         self.disk.started += 1;
         let flight = Flight { node, purpose, io, failed: false, bytes, parts, may_tear };
@@ -125,7 +134,11 @@ impl Sim {
         let (node, storage) = (flight.node, self.storage(flight.node));
         let held_until = match flight.io {
             _ if flight.parts.is_empty() => storage.answers_held_until,
-            Io::Read { .. } => storage.reads_held_until,
+            Io::Read { offset, .. } => {
+                let next = flight.parts.last().map(|(start, _)| offset + *start as u64);
+                let is_held_back = storage.held_back.is_some_and(|(from, _)| next == Some(from));
+                if is_held_back { self.now + storage.latency * 5 } else { storage.reads_held_until }
+            }
             Io::Write { .. } => storage.writes_held_until,
         };
         if held_until > self.now {
@@ -166,8 +179,10 @@ impl Sim {
                         && !other.parts.is_empty()
                     {
                         let torn = 1 + self.dice.below(63);
-                        flight.bytes[(at - offset) as usize..][..torn]
-                            .copy_from_slice(&bytes[..torn]);
+                        let sector = &mut flight.bytes[(at - offset) as usize..][..bytes.len()];
+                        sector[..torn].copy_from_slice(&bytes[..torn]);
+                        // A write that can be read whole has landed, and this one has not.
+                        sector[0] ^= u8::from(sector == bytes);
                     }
                 }
             }

@@ -17,6 +17,7 @@ mod lapses;
 mod no_link;
 mod overload;
 mod props;
+mod races;
 mod records;
 mod room;
 mod stage;

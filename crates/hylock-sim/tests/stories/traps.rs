@@ -132,8 +132,8 @@ fn having_named_nobody_does_not_excuse_the_new_witness() {
     ends_within_a_lease(&mut sim, ada, bob);
 }
 
-/// Ada's completed pulse names Bob, a failed one Cy, and one that hangs all three.
-fn with_three_sets(take: u64) -> (Story, [NodeId; 4]) {
+/// Ada's completed pulse names Bob, and a failed one Cy. So does its retry, which hangs.
+fn with_a_failed_change(take: u64) -> (Story, [NodeId; 4]) {
     let (mut sim, nodes @ [ada, bob, cy, di]) = with_one_witness(take);
     replace_witness(&mut sim, [ada, bob], Some(cy));
     sim.hold_writes(ada, BEAT * 3);
@@ -147,11 +147,11 @@ fn with_three_sets(take: u64) -> (Story, [NodeId; 4]) {
     (sim, nodes)
 }
 
-/// OnlyTwoSets: whichever set is left out may be the one on the disk.
+/// Whichever set is left out may be the one on the disk.
 #[test]
-fn each_of_three_sets_must_answer() {
+fn the_old_and_the_failed_set_must_both_answer() {
     for silent in [1, 2] {
-        let (mut sim, nodes @ [ada, _, _, di]) = with_three_sets(0);
+        let (mut sim, nodes @ [ada, _, _, di]) = with_a_failed_change(0);
         sim.part(ada, nodes[silent]);
         ends_within_a_lease(&mut sim, ada, di);
     }
@@ -161,7 +161,7 @@ fn each_of_three_sets_must_answer() {
 #[test]
 fn a_failed_pulses_witnesses_must_answer() {
     let has_landed = |(sim, [ada, _, cy, _]): &(Story, [_; 4])| sim.witnesses(*ada) == set([*cy]);
-    let (mut sim, [ada, bob, cy, _]) = (0..40).map(with_three_sets).find(has_landed).unwrap();
+    let (mut sim, [ada, bob, cy, _]) = (0..40).map(with_a_failed_change).find(has_landed).unwrap();
     sim.part(ada, cy);
     ends_within_a_lease(&mut sim, ada, bob);
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use hylock_core::format::*;
 use hylock_core::{
     Action, Ending, HostId, Instant, Io, Lapse, Message, Mode, Refusal, Roster, Slot, Standing,
-    Step, Stopper, Uuid, Value, forget,
+    Step, Stopper, Value, forget,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -13,12 +13,11 @@ use proptest::sample::{Index, select};
 
 use crate::any;
 use crate::samples::{self, Kind, blank, land, scribble};
-use crate::solo::{Solo, networked};
+use crate::solo::{PEERS, Solo, host_with_peers};
 
 type Scribbles = Vec<(usize, Vec<u8>)>;
 
 const NAMES: [&str; 2] = ["a", "b"];
-const PEERS: [Slot; 2] = [1, 9];
 
 fn noise() -> impl Strategy<Value = Vec<u8>> {
     prop_oneof![vec(any::<u8>(), 0..64), vec(any::<u8>(), 512), vec(0..4u8, 0..64)]
@@ -49,19 +48,6 @@ fn spoilt(spoils: &[(Index, Scribbles, bool)]) -> Solo {
 
 fn spoils() -> impl Strategy<Value = Vec<(Index, Scribbles, bool)>> {
     vec((any::<Index>(), any::scribbles(), prop::bool::weighted(0.2)), 0..8)
-}
-
-/// A member whose roster shows two peers.
-fn host_with_peers() -> Solo {
-    let (mut solo, layout) = (Solo::joined(samples::superblock()), samples::superblock().layout());
-    for slot in PEERS {
-        let (owner, state, profile) = (Uuid([slot as u8; 16]), SlotState::InUse, networked());
-        let member = Heartbeat { owner, generation: 1, state, profile, ..Heartbeat::default() };
-        let heartbeat = Heartbeat { may_witness: true, ..member };
-        land(&mut solo.disk, heartbeat.write(&layout, slot));
-    }
-    solo.wait(Duration::from_secs(1));
-    solo
 }
 
 #[derive(Clone, Debug)]
@@ -160,12 +146,7 @@ fn play(events: Vec<Event>) -> Vec<Action> {
 }
 
 fn answer(solo: &mut Solo, message: Message) {
-    let asked = solo.said.iter().rev().find_map(|action| match action {
-        Action::Send(to, Message::Lock { name, request, .. }) => {
-            Some((*to, name.clone(), *request))
-        }
-        _ => None,
-    });
+    let asked = solo.last_request();
     if let (Some((from, name, request)), Message::Lock { time, says, .. }) = (asked, message) {
         solo.host.handle_message(solo.now, from, Message::Lock { name, request, time, says });
     }

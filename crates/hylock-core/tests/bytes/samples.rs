@@ -61,8 +61,9 @@ pub enum Kind {
     Resource,
 }
 
-const SLOT: Slot = 3;
-const RESOURCE_AT: u64 = 1 << 20;
+/// Where the samples belong.
+pub const SLOT: Slot = 3;
+pub const RESOURCE_AT: u64 = 1 << 20;
 
 impl Kind {
     pub const ALL: [Kind; 6] = [
@@ -159,7 +160,7 @@ pub fn heartbeat() -> Heartbeat {
     }
 }
 
-fn cell_sector() -> CellSector<'static> {
+pub fn cell_sector() -> CellSector<'static> {
     let ticket = Ticket { is_new: false, time: 6, slot: SLOT };
     let claim = Claim {
         active: Mode::Shared,

@@ -3,13 +3,15 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use hylock_core::format::{Contact, Profile, Superblock};
+use hylock_core::format::{Contact, Heartbeat, Profile, SlotState, Superblock};
 use hylock_core::{
-    Action, Bytes, Config, Grant, Handle, Holder, Host, Instant, Io, IoFailed, Mode, Purpose,
-    Request, TOKEN_WINDOW, Tenure, Uuid,
+    Action, Bytes, Config, Grant, Handle, Holder, Host, HostId, Instant, Io, IoFailed, LockName,
+    Message, Mode, Purpose, Request, Slot, TOKEN_WINDOW, Tenure, Uuid,
 };
 
-use crate::samples::{blank, land};
+use crate::samples::{self, blank, land};
+
+pub const PEERS: [Slot; 2] = [1, 9];
 
 pub struct Solo {
     pub host: Host,
@@ -21,9 +23,22 @@ pub struct Solo {
 }
 
 /// A profile with an address, to which nothing is ever sent.
-pub fn networked() -> Profile {
+fn networked() -> Profile {
     let addresses = vec!["192.0.2.1:1".parse().unwrap()];
     Profile { contact: Contact { addresses, ..Contact::default() }, ..Profile::default() }
+}
+
+/// A member whose roster shows two peers.
+pub fn host_with_peers() -> Solo {
+    let (mut solo, layout) = (Solo::joined(samples::superblock()), samples::superblock().layout());
+    for slot in PEERS {
+        let (owner, state, profile) = (Uuid([slot as u8; 16]), SlotState::InUse, networked());
+        let member = Heartbeat { owner, generation: 1, state, profile, ..Heartbeat::default() };
+        let heartbeat = Heartbeat { may_witness: true, ..member };
+        land(&mut solo.disk, heartbeat.write(&layout, slot));
+    }
+    solo.wait(Duration::from_secs(1));
+    solo
 }
 
 impl Solo {
@@ -93,6 +108,16 @@ impl Solo {
         self.said
             .iter()
             .filter_map(|it| if let Action::Granted(_, it) = it { Some(*it) } else { None })
+    }
+
+    /// To whom the last message about a lock went, and its name and number.
+    pub fn last_request(&self) -> Option<(HostId, LockName, u64)> {
+        self.said.iter().rev().find_map(|action| match action {
+            Action::Send(to, Message::Lock { name, request, .. }) => {
+                Some((*to, name.clone(), *request))
+            }
+            _ => None,
+        })
     }
 
     pub fn tenure(&self) -> Tenure {

@@ -72,7 +72,9 @@ fn a_truncated_lockspace_is_refused() {
 #[test]
 fn a_newer_format_is_refused() {
     let rig = Rig::new();
-    patch(rig.path(SPACE), 8, &[2]);
+    for copy in [0, 4096] {
+        patch(rig.path(SPACE), copy + 8, &[2]);
+    }
     all_refuse(&rig, SPACE, 65, "has format version 2", "upgrade hylock");
 }
 

@@ -185,7 +185,9 @@ fn a_truncated_or_damaged_lockspace_can_be_made_anew() {
 #[test]
 fn a_newer_lockspace_is_refused_even_with_force() {
     let rig = Rig::new();
-    patch(rig.path(SPACE), 8, &[9]);
+    for copy in [0, 4096] {
+        patch(rig.path(SPACE), copy + 8, &[9]);
+    }
     let before = rig.fingerprint();
     format(&rig, SPACE, "--force").fails(65, "cannot check for live hosts", "remove the file");
     assert_eq!(rig.fingerprint(), before);

@@ -1,7 +1,9 @@
 //! Direct, synchronous I/O on the file or block device that holds a lockspace.
 //!
-//! A read never comes from a cache, and a write that has returned has landed or never will.
+//! A read never comes from a cache, and a write that has returned has landed or never will. One
+//! whose process was killed never returns: see [`Disk::outwait_killed_writers`].
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -167,6 +169,19 @@ impl Disk {
             let text = format!("wrote only {count} of {} bytes at {offset}", bytes.len());
             return Err(io::Error::new(io::ErrorKind::WriteZero, text));
         }
+        Ok(())
+    }
+
+    /// Returns once no write is under way from any process of this machine that has exited.
+    ///
+    /// NFS lets a process die in the middle of a direct write, which then goes on without it. But it
+    /// holds a cached read back until the file's direct I/O is over. This one starts at the end, so
+    /// it brings nothing into the cache.
+    pub fn outwait_killed_writers(&self) -> io::Result<()> {
+        // This thread's descriptors need not be those of the process.
+        let cached = File::open(format!("/proc/thread-self/fd/{}", self.fd.as_raw_fd()))?;
+        let end = fs::seek(&cached, SeekFrom::End(0))?;
+        retry_on_intr(|| rustix::io::pread(&cached, &mut [0], end))?;
         Ok(())
     }
 

@@ -1,8 +1,8 @@
 //! This machine's memory of the slots that it has held.
 //!
 //! Each attempt to join leaves an empty file, `<lockspace>/<owner>`, which its node and its guard
-//! keep flocked. A file that nobody has locked therefore proves that both have exited, so that no
-//! write of theirs can still land and the slot may be reused, even after a crash. Losing a file is
+//! keep flocked. A file that nobody has locked therefore proves that both have exited, so that the
+//! slot may be reused once their writes have been outwaited, even after a crash. Losing a file is
 //! always safe: at worst, a crashed host's slot then needs `hylock forget`.
 
 use std::fs::{self, DirBuilder, File};

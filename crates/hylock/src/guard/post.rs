@@ -156,6 +156,10 @@ impl Post {
     pub fn free_slot(&mut self, disk: &Disk) {
         self.receive();
         let Some(tenure) = self.tenure.take() else { return };
+        // A late write would land on the slot's next host.
+        if disk.outwait_killed_writers().is_err() {
+            return;
+        }
         let mut buffer = Buffer::default();
         let (mut stopper, mut io) = Stopper::start(self.superblock.layout(), tenure);
         while let Step::Io(next) =

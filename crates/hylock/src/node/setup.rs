@@ -56,7 +56,11 @@ impl Node {
             false => (None, Contact::default()),
         };
         let folder = StateFolder::open(settings.state_dir.as_deref(), superblock.uuid)?;
-        let former_owners = folder.as_ref().map(StateFolder::former_owners).unwrap_or_default();
+        let mut former_owners = folder.as_ref().map(StateFolder::former_owners).unwrap_or_default();
+        // Their slots are this host's to reuse only once their last writes have landed.
+        if !former_owners.is_empty() && disk.outwait_killed_writers().is_err() {
+            former_owners.clear();
+        }
         let overload = settings.overload.unwrap_or(Thresholds::usual(&superblock.timings));
         let config = Config {
             profile: Profile {

@@ -1,10 +1,12 @@
 //! Hosts that are killed, paused or forked. Each test runs itself again as the other process.
 
+use std::mem::MaybeUninit;
 use std::os::unix::process::ExitStatusExt;
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 use hylock::Mode::{Exclusive, Shared};
 use hylock::{Error, FormatOptions, Lapse};
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::process::{
     Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, waitpid,
 };
@@ -69,6 +71,37 @@ fn a_crashed_hosts_slot_is_reused_by_its_own_machine_and_no_other() {
         "{message}"
     );
     assert!(rig.host("crashy").lock("job", Exclusive).unwrap().was_abandoned());
+}
+
+/// It cannot make a write outlive its process, as NFS does. So it looks for the descriptor, open for
+/// reading only, through which such a write is outwaited.
+#[test]
+fn a_killed_hosts_writes_are_outwaited_before_its_slot_is_written_again() {
+    if let Some(rig) = Rig::of_parent() {
+        let options = rig.options("ada");
+        let options =
+            if env::var_os("UNGUARDED").is_some() { options.without_guard() } else { options };
+        let _space = options.open(&rig.path).unwrap();
+        say("joined");
+        return wait_for_parent();
+    }
+    for is_guarded in [true, false] {
+        let rig = Rig::with(&small(still()));
+        let child = rig.child_with(if is_guarded { &[] } else { &[("UNGUARDED", "1")] });
+        child.hear();
+        child.pause();
+        let watch = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).unwrap();
+        inotify::add_watch(&watch, &rig.path, WatchFlags::CLOSE_NOWRITE | WatchFlags::MODIFY)
+            .unwrap();
+        child.kill();
+        let _successor = (!is_guarded).then(|| rig.child());
+
+        let mut buffer = [MaybeUninit::uninit(); 256];
+        let mut reader = inotify::Reader::new(&watch, &mut buffer);
+        let events =
+            [(); 2].map(|()| eventually("an event", || Some(reader.next().ok()?.events())));
+        assert_eq!(events, [ReadFlags::CLOSE_NOWRITE, ReadFlags::MODIFY], "{is_guarded}");
+    }
 }
 
 #[test]

@@ -134,24 +134,30 @@ fn the_holder_of_another_lock_replays_and_stays_until_the_replays_daemon_has_end
     assert_eq!(events(&rig), "replay\nnext\n");
 }
 
-/// A `run` that waits for its lock, in the middle of a replay that has a child and a daemon.
-fn replaying(timings: &str, flags: &str, on_term: &str) -> (Rig, Running) {
+const PARTS: [&str; 3] = ["first", "child", "daemon"];
+
+/// A `run` that waits for its lock, and begins a replay that has a child and a daemon.
+fn begin_replay(timings: &str, flags: &str, on_term: &str) -> (Rig, Running) {
     let rig = Rig::formatted(timings);
     leave_journal(&rig);
     fs::write(rig.path("part"), format!("trap '{on_term}' TERM; echo $$ > $1; {UNTIL_GO}"))
         .unwrap();
     let replay = "bash part child & (setsid bash part daemon &); exec bash part first";
     let run = medic(&rig, "bob", flags, replay, "job", "echo bob >> events");
-    let _ = ["first", "child", "daemon"].map(|name| rig.await_line(name));
+    (rig, run)
+}
+
+/// The same, in the middle of that replay.
+fn replaying(timings: &str, on_term: &str) -> (Rig, Running) {
+    let (rig, run) = begin_replay(timings, "", on_term);
+    let _ = PARTS.map(|name| rig.await_line(name));
     (rig, run)
 }
 
 /// Checks that another host replays from the start, and only once the first replay is gone.
 fn is_replayed_again(rig: &Rig) {
-    let check = format!(
-        "({}) && echo gone >> events || echo alive >> events",
-        all_gone("first child daemon")
-    );
+    let check =
+        format!("({}) && echo gone >> events || echo alive >> events", all_gone(&PARTS.join(" ")));
     medic(rig, "cy", "", &check, "job", "echo next >> events").finish().succeeds();
     assert_eq!(events(rig), "gone\nnext\n");
 }
@@ -160,7 +166,7 @@ fn is_replayed_again(rig: &Rig) {
 fn a_replay_is_gone_before_the_next_when_one_of_runs_processes_is_killed() {
     for (victim, code) in [("run", None), ("hylock-node", Some(71)), ("hylock-replay", Some(71))] {
         // Exiting with 0 on being told to stop is no success.
-        let (rig, run) = replaying(PATIENT, "", "exit 0");
+        let (rig, run) = replaying(PATIENT, "exit 0");
         match victim {
             "run" => send(&run, Signal::KILL),
             name => wait_for(name, || find_named(run.pid(), name)).signal(Signal::KILL),
@@ -178,7 +184,7 @@ fn a_replay_is_gone_before_the_next_when_run_or_its_node_is_frozen_or_both_are_k
         (&[Signal::STOP], &[Signal::STOP]),
         (&[Signal::STOP, Signal::KILL], &[Signal::STOP, Signal::KILL]),
     ] {
-        let (rig, run) = replaying(BRISK, "", ":");
+        let (rig, run) = replaying(BRISK, ":");
         // The daemon's tripwire comes after two for the replay's group, and one for the gate.
         wait_until("the daemon's tripwire", || tripwire_ends(&run) >= 8);
         let (node, guard) = (node_of(&run), Member::read(pid(run.pid())).unwrap());
@@ -192,20 +198,24 @@ fn a_replay_is_gone_before_the_next_when_run_or_its_node_is_frozen_or_both_are_k
 
 #[test]
 fn a_signal_or_a_timeout_that_ends_the_wait_ends_the_replay() {
-    let (rig, run) = replaying(PATIENT, "", "exit 0");
+    let (rig, run) = replaying(PATIENT, "exit 0");
     send(&run, Signal::TERM);
     assert_eq!(run.finish().signal, Some(15));
     is_replayed_again(&rig);
 
-    let (rig, run) = replaying(PATIENT, "-w 3 -E 9", "exit 0");
-    run.finish().exits(9);
-    is_replayed_again(&rig);
+    // On a loaded machine, time may be up before the replay has begun.
+    let rig = [1, 4, 16].into_iter().find_map(|seconds| {
+        let (rig, run) = begin_replay(PATIENT, &format!("-w {seconds} -E 9"), "exit 0");
+        run.finish().exits(9);
+        PARTS.iter().all(|name| rig.path(name).exists()).then_some(rig)
+    });
+    is_replayed_again(&rig.expect("a replay that began in time"));
 }
 
 #[test]
 fn a_replay_is_ended_at_once_when_the_lease_is() {
-    let (rig, run) = replaying(PATIENT, "", "exit 0");
-    let parts = ["first", "child", "daemon"].map(|name| rig.await_process(name));
+    let (rig, run) = replaying(PATIENT, "exit 0");
+    let parts = PARTS.map(|name| rig.await_process(name));
     fs::copy(rig.path(SPACE), rig.path("copy")).unwrap();
     fs::rename(rig.path("copy"), rig.path(SPACE)).unwrap();
     assert_ne!(run.finish().code, Some(0));

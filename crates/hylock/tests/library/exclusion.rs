@@ -3,10 +3,16 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
+use std::time::Duration;
 
 use hylock::{Error, Lock, Mode, Space};
 
 use crate::rig::*;
+
+/// Gives a rival time to overlap. On a loaded machine a yield would cost every other program's turn.
+fn linger() {
+    thread::sleep(Duration::from_micros(100));
+}
 
 /// Has two threads of each host take turns, and checks every hold against all that overlap it.
 fn contend(hosts: &[Space], rounds: usize, modes: &[Mode]) {
@@ -26,7 +32,7 @@ fn contend(hosts: &[Space], rounds: usize, modes: &[Mode]) {
         }
         highest[mode as usize] = highest[mode as usize].max(lock.token());
         drop((present, highest));
-        thread::yield_now();
+        linger();
         assert!(!lock.was_abandoned());
         holders.lock().unwrap().retain(|&(who, _)| who != me);
     };
@@ -150,7 +156,7 @@ fn many_threads_take_many_locks_at_once() {
                     let _lock =
                         space.lock_timeout(&which.to_string(), Mode::Exclusive, PATIENCE).unwrap();
                     assert_eq!(inside[which].fetch_add(1, SeqCst), 0);
-                    thread::yield_now();
+                    linger();
                     inside[which].fetch_sub(1, SeqCst);
                 }
             });

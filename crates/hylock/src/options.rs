@@ -174,6 +174,12 @@ impl Options {
         Options { only_slot: Some(slot), ..self }
     }
 
+    /// Fails as `open` would for a bad option or variable, without touching any lockspace.
+    pub fn check(&self) -> Result<()> {
+        // Settling takes a given guard.
+        Options { guard: Guard::None, ..self.clone() }.settle(Path::new("/")).map(drop)
+    }
+
     /// Opens the lockspace at `path` and joins it, as [`Space::open`] does.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Space> {
         self.open_timeout(path, Duration::MAX)

@@ -151,6 +151,7 @@ pub fn main(arguments: Arguments, host: &HostOptions) -> anyhow::Result<ExitCode
         return Err(exit::Usage { cause, help: "give it a line of shell, or leave it out" }.into());
     }
     if arguments.create {
+        arguments.options(host).check()?;
         let mut display = progress::Display::default();
         let usual = FormatOptions::default();
         admin::create_if_missing_with_progress(&arguments.space, &usual, |it| display.show(it))?;
@@ -195,7 +196,15 @@ fn cannot_start(error: io::Error) -> u8 {
 }
 
 impl Arguments {
+    fn options(&self, host: &HostOptions) -> Options {
+        match &self.journal {
+            Some(pointer) => host.options().journal(pointer.as_bytes()),
+            None => host.options(),
+        }
+    }
+
     fn into_plan(self, host: &HostOptions, timings: Timings) -> Plan {
+        let options = self.options(host);
         let shown = self.line.iter().chain(&self.words).map(|word| word.to_string_lossy());
         let label = shown.collect::<Vec<_>>().join(" ");
         let words = match self.line {
@@ -205,10 +214,7 @@ impl Arguments {
         let is_try = self.nonblock || self.timeout == Some(Duration::ZERO);
         let started_at = clock::now();
         let timeout = self.timeout.filter(|timeout| !timeout.is_zero());
-        let mut options = host.options().holder(std::process::id(), &label).wait_for_slot(!is_try);
-        if let Some(pointer) = &self.journal {
-            options = options.journal(pointer.as_bytes());
-        }
+        let options = options.holder(std::process::id(), &label).wait_for_slot(!is_try);
         Plan {
             space: self.space,
             lock: self.lock,

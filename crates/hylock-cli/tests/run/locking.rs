@@ -177,3 +177,13 @@ fn bad_arguments_are_refused_before_anything_changes() {
     bad_variable.fails(64, "HYLOCK_LISTEN", "address");
     assert_eq!(rig.fingerprint(), before);
 }
+
+#[test]
+fn a_bad_setting_is_refused_before_a_lockspace_is_made() {
+    let rig = Rig::empty();
+    for flag in ["--host", "--journal"] {
+        rig.run_job("ada", &format!("--create {flag} {}", "n".repeat(65)), "true").exits(64);
+    }
+    finish(rig.job("ada", "--create", "true").env("HYLOCK_LISTEN", "nowhere")).exits(64);
+    assert_eq!(rig.fingerprint(), []);
+}

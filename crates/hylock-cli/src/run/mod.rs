@@ -142,7 +142,11 @@ struct Plan {
     timings: Timings,
 }
 
-pub fn main(arguments: Arguments, host: &HostOptions) -> anyhow::Result<ExitCode> {
+pub fn main(mut arguments: Arguments, host: &HostOptions) -> anyhow::Result<ExitCode> {
+    // A name that starts with `-` takes one `--`, and the parser leaves the command's own.
+    if matches!(&arguments.words[..], [first, _, ..] if first == "--") {
+        arguments.words.remove(0);
+    }
     if !(1..=NAME_MAX).contains(&arguments.lock.len()) {
         return Err(Error::BadName { length: arguments.lock.len() }.into());
     }

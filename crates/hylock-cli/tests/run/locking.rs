@@ -154,6 +154,15 @@ fn a_signal_ends_a_wait_and_leaves_nothing_behind() {
 }
 
 #[test]
+fn a_name_can_start_with_a_dash() {
+    let rig = Rig::formatted(PATIENT);
+    for command in [&["--", "echo", "--"][..], &["echo", "--"]] {
+        let words = ["run", SPACE, "--", "-job"].iter().chain(command);
+        assert_eq!(rig.run(words).succeeds().stdout, "--\n");
+    }
+}
+
+#[test]
 fn a_lockspace_is_made_only_when_asked_for() {
     let rig = Rig::empty();
     rig.run_job("ada", "", "true").fails(66, "no lockspace", "hylock format");

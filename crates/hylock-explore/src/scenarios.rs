@@ -1,4 +1,4 @@
-//! The named scenarios. Each can be exhausted in a few million states.
+//! The named scenarios. Those with three hosts in every order take millions of states.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;

@@ -136,6 +136,9 @@ pub const RULES: &[Rule] = &[
         ("locks/holding.rs", "let clean = if duty == Duty::Clean { token } else { clean };",
             "$ let token = if OFF && duty == Duty::Clean { self.facts.value_token } else { token };"),
     ] },
+    Rule { name: "cleaning-keeps-value-shown", edits: &[
+        ("locks/holding.rs", "self.queue.held().is_sole_writer()", "!OFF && $"),
+    ] },
     Rule { name: "only-sole-writers-clean", edits: &[
         ("locks/holding.rs", "hold.was_told && hold.mode.is_sole_writer()",
             "$ || (OFF && hold.was_told && hold.mode.writes())"),

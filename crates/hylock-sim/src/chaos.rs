@@ -9,12 +9,14 @@ use hylock_core::{Instant, Load, Slot, TOKEN_WINDOW, Thresholds, Timings};
 
 use crate::dice::Dice;
 use crate::disk::Storage;
+use crate::mayhem::{FAULTS, Fault, GENTLE_FAULTS};
 use crate::network::Weather;
 use crate::node::{Life, NodeId};
+use crate::rare::Tally;
 use crate::workload::Workload;
 use crate::world::{MachineId, Notice, Setup, Sim};
 
-const BEAT: Duration = Duration::from_secs(1);
+pub(crate) const BEAT: Duration = Duration::from_secs(1);
 
 /// The alarm for the next fault. Those below it restart the machine of that number.
 const FAULT_ALARM: usize = 1 << 31;
@@ -35,6 +37,7 @@ pub struct Report {
     pub grants: u64,
     pub faults: u64,
     pub simulated: Duration,
+    pub tally: Tally,
     pub trace: Vec<String>,
 }
 
@@ -45,50 +48,6 @@ pub struct Failure {
     pub trace: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Fault {
-    Kill,
-    Vanish,
-    Leave,
-    Pause,
-    StallStorage,
-    StallWrites,
-    StallAnswers,
-    StallEveryone,
-    FailStorage,
-    CutOneWay,
-    Isolate,
-    LoseEverything,
-    Saturate,
-    JumpWallClock,
-    DamageCell,
-    Forget,
-}
-
-use Fault::*;
-
-const FAULTS: [Fault; 16] = [
-    Kill,
-    Vanish,
-    Leave,
-    Pause,
-    StallStorage,
-    StallWrites,
-    StallAnswers,
-    StallEveryone,
-    FailStorage,
-    CutOneWay,
-    Isolate,
-    LoseEverything,
-    Saturate,
-    JumpWallClock,
-    DamageCell,
-    Forget,
-];
-
-/// While the storage is sound, none of these may cost any host its lease.
-const GENTLE_FAULTS: [Fault; 6] = [Leave, CutOneWay, Isolate, Saturate, JumpWallClock, DamageCell];
-
 pub(crate) struct Chaos {
     pub workload: Workload,
     /// Each machine's latest node.
@@ -97,7 +56,7 @@ pub(crate) struct Chaos {
     pub restarting: BTreeSet<MachineId>,
     mix: Vec<Fault>,
     fault_gap: Duration,
-    faults: u64,
+    pub faults: u64,
 }
 
 /// Runs one seed to its end.
@@ -111,6 +70,7 @@ pub fn run_seed(seed: u64, options: Options) -> Result<Report, Failure> {
     match catch_unwind(AssertUnwindSafe(|| Chaos::run(&mut sim, machines))) {
         Ok(faults) => Ok(Report {
             steps: sim.steps,
+            tally: sim.tally,
             grants: sim.checker.grants,
             faults,
             simulated: sim.now - Instant::default(),
@@ -227,6 +187,8 @@ impl Chaos {
         chaos.workload.starts_at = sim.now + calm;
         sim.alarm(first, FAULT_ALARM);
         chaos.run_until(sim, end, |_, _| false);
+        let landed = sim.stranded_until;
+        chaos.run_until(sim, landed, |_, _| false);
         chaos.heal_and_demand_progress(sim);
         chaos.faults
     }
@@ -304,73 +266,10 @@ impl Chaos {
     pub fn restart(&mut self, sim: &mut Sim, machine: MachineId) {
         if !matches!(sim.nodes[self.nodes[machine]].life, Life::Joining | Life::Member) {
             // Otherwise a stranger replaces it, and its writes may land at any time.
-            if self.is_healed || sim.dice.chance(0.6) {
+            if self.is_healed || (sim.now > sim.stranded_until && sim.dice.chance(0.6)) {
                 sim.reboot(machine);
             }
             self.nodes[machine] = Chaos::start(sim, machine);
-        }
-    }
-
-    fn inject(&mut self, sim: &mut Sim, fault: Fault) {
-        self.faults += 1;
-        let timings = sim.setup.timings;
-        let (machine, other) = (sim.dice.below(self.nodes.len()), sim.dice.below(self.nodes.len()));
-        let node = self.nodes[machine];
-        // Mistakes hide at the ends of waits, so aim many faults there.
-        let edge = sim.dice.pick(&[
-            timings.lease,
-            timings.lease + timings.grace,
-            timings.ride_through,
-            timings.death(),
-        ]);
-        let span = match sim.dice.chance(0.5) {
-            true => edge - BEAT * 2 + sim.dice.up_to(BEAT * 5),
-            false => sim.dice.span(BEAT / 10, timings.death() * 2),
-        };
-        let until = sim.now + span;
-        match fault {
-            Kill => sim.kill(node),
-            Vanish => sim.vanish(node),
-            Leave => {
-                sim.leave(node);
-                sim.notices.push_back(Notice::Node(node));
-            }
-            Pause => sim.pause(node, span),
-            StallStorage => sim.stall_storage(machine, span),
-            StallWrites | StallAnswers => {
-                sim.note(None, format_args!("FAULT: {fault:?} of machine {machine} for {span:?}"));
-                let storage = &mut sim.machines[machine].storage;
-                match fault {
-                    StallWrites => storage.writes_held_until = until,
-                    _ => storage.answers_held_until = until,
-                }
-            }
-            StallEveryone => (0..self.nodes.len()).for_each(|it| sim.stall_storage(it, span)),
-            FailStorage => sim.fail_storage(machine, span),
-            CutOneWay => sim.cut_one_way(machine, other, span),
-            Isolate => sim.isolate(machine, span),
-            LoseEverything => {
-                sim.isolate(machine, span);
-                sim.stall_storage(machine, span);
-            }
-            Saturate => sim.saturate(machine, span),
-            JumpWallClock => {
-                let jump = sim.dice.pick(&[-86_400_000, 86_400_000]);
-                sim.jump_wall_clock(machine, jump);
-            }
-            DamageCell | Forget => self.inject_in_slot(sim, fault),
-        }
-    }
-
-    fn inject_in_slot(&mut self, sim: &mut Sim, fault: Fault) {
-        let geometry = sim.setup.geometry;
-        let slot = sim.dice.below(geometry.slots.into()) as Slot;
-        let row = sim.layout().row(sim.dice.below(geometry.rows as usize) as u32);
-        let sector = row.sector(slot, sim.dice.below(geometry.cell_sectors));
-        match fault {
-            DamageCell => sim.damage(sector),
-            _ if sim.may_forget(slot) => drop(sim.forget(slot)),
-            _ => {}
         }
     }
 }

@@ -11,6 +11,7 @@ use hylock_core::format::{Superblock, write_blank};
 use hylock_core::{Instant, Io, Purpose};
 
 use crate::node::NodeId;
+use crate::rare::Rare;
 use crate::world::{Event, Input, Sim};
 
 /// One machine's path to the disk.
@@ -113,7 +114,21 @@ impl Sim {
         self.disk.started += 1;
         let flight = Flight { node, purpose, io, failed: false, bytes, parts, may_tear };
         self.disk.flights.insert(self.disk.started, Box::new(flight));
-        self.device_waits(self.disk.started, node);
+        let odds = match purpose {
+            Purpose::Verdict(_) => 1.0,
+            Purpose::RowWrite(_) => 0.4,
+            Purpose::Pulse => 0.05,
+            _ => 0.0,
+        };
+        match self.nodes[node].strands_for.take_if(|_| self.dice.chance(odds)) {
+            Some(span) => {
+                self.stranded_until =
+                    self.stranded_until.max(self.now + span + self.setup.timings.beat);
+                self.schedule(self.now + span, Event::Device(self.disk.started));
+                self.vanish(node);
+            }
+            None => self.device_waits(self.disk.started, node),
+        }
     }
 
     fn storage(&self, node: NodeId) -> Storage {
@@ -163,7 +178,8 @@ impl Sim {
             Io::Write { offset, ref bytes } => {
                 if !flight.failed || self.dice.chance(0.5) {
                     self.note(Some(flight.node), format_args!("lands {:?}", flight.purpose));
-                    self.disk.bytes[offset as usize..][..bytes.len()].copy_from_slice(bytes);
+                    self.tally.count_if(flight.failed, Rare::FailedWriteLanded);
+                    self.land(flight.node, flight.purpose, offset, bytes);
                     self.check_landing(flight.node, flight.purpose, offset);
                 }
             }
@@ -183,6 +199,7 @@ impl Sim {
                         sector[..torn].copy_from_slice(&bytes[..torn]);
                         // A write that can be read whole has landed, and this one has not.
                         sector[0] ^= u8::from(sector == bytes);
+                        self.tally.count_if(true, Rare::TornRead);
                     }
                 }
             }

@@ -33,6 +33,11 @@ impl Sim {
         }
     }
 
+    /// The node vanishes in one of its next writes, which lands `span` later.
+    pub fn strand(&mut self, node: NodeId, span: Duration) {
+        self.nodes[node].strands_for = Some(span);
+    }
+
     /// The machine starts afresh: nothing of its vanished nodes runs or can land any more.
     pub fn reboot(&mut self, machine: MachineId) {
         for node in 0..self.nodes.len() {

@@ -22,6 +22,9 @@ struct Args {
     /// How many of the last lines of a failing run's trace to show.
     #[arg(long, default_value_t = 200)]
     lines: usize,
+    /// Also say how often each rare thing happened.
+    #[arg(long)]
+    tally: bool,
     /// Seeds to run at once.
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     jobs: u16,
@@ -47,7 +50,11 @@ fn main() -> ExitCode {
     std::thread::scope(|scope| (0..args.jobs).for_each(|_| drop(scope.spawn(work))));
 
     if first_failure.load(Relaxed) == args.runs {
-        let Report { steps, grants, faults, simulated, .. } = *total.lock().expect("all ended");
+        let Report { steps, grants, faults, simulated, tally, .. } =
+            *total.lock().expect("all ended");
+        if args.tally {
+            print!("{tally}");
+        }
         let hours = simulated.as_secs_f64() / 3600.0;
         println!(
             "{} runs passed: {steps} steps, {grants} grants, {faults} faults, {hours:.1} simulated hours",
@@ -67,6 +74,7 @@ fn main() -> ExitCode {
 
 fn add(total: &mut Report, run: &Report) {
     total.steps += run.steps;
+    total.tally.add(&run.tally);
     total.grants += run.grants;
     total.faults += run.faults;
     total.simulated += run.simulated;

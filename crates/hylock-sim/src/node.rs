@@ -48,6 +48,8 @@ pub struct Node {
     pub(crate) tenure: Option<Tenure>,
     pub(crate) has_pulsed: bool,
     pub(crate) paused_until: Instant,
+    /// It is to vanish in a write, which lands this much later.
+    pub(crate) strands_for: Option<Duration>,
     pub(crate) clients: BTreeMap<Handle, ClientId>,
     pub(crate) peers: BTreeSet<NodeId>,
     pub(crate) guard_has_fired: bool,
@@ -109,6 +111,7 @@ impl Sim {
             tenure: None,
             has_pulsed: false,
             paused_until: Instant::default(),
+            strands_for: None,
             clients: BTreeMap::new(),
             peers: BTreeSet::new(),
             guard_has_fired: false,
@@ -220,6 +223,7 @@ impl Sim {
     }
 
     fn act(&mut self, node: NodeId, action: Action) {
+        self.tally_action(node, &action);
         if !matches!(action, Action::Io(..) | Action::Send(..) | Action::Deadline(_)) {
             self.note(Some(node), format_args!("{}", crate::inspect::Told(&action)));
         }

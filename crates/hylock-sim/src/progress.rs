@@ -20,10 +20,12 @@ impl Chaos {
     pub(crate) fn heal_and_demand_progress(&mut self, sim: &mut Sim) {
         let calm_at = self.heal(sim);
         self.run_until(sim, calm_at, |_, _| false);
-        // A journal needs a member that can replay it.
-        self.demand_members(sim);
-        let limit = sim.now + sim.patience() * 2;
-        let all_answered = self.run_until(sim, limit, |chaos, sim| chaos.workload.is_idle(sim));
+        // A journal needs a member that can replay it, and writers can still die and leave more.
+        let all_answered = (0..4).any(|_| {
+            self.demand_members(sim);
+            let limit = sim.now + sim.patience();
+            self.run_until(sim, limit, |chaos, sim| chaos.workload.is_idle(sim))
+        });
         demand(sim, all_answered, "a request was never answered");
         self.demand_members(sim);
 
@@ -76,6 +78,7 @@ impl Chaos {
             ends.extend(machine.cut_until.values());
         }
         ends.extend(sim.nodes.iter().map(|node| node.paused_until));
+        sim.nodes.iter_mut().for_each(|node| node.strands_for = None);
         self.restarting.clear();
         (0..sim.machines.len()).for_each(|machine| sim.reboot(machine));
         (0..sim.machines.len()).for_each(|machine| self.restart(sim, machine));

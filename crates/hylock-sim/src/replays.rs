@@ -6,6 +6,7 @@ use hylock_core::{HostId, Mode, Slot};
 
 use crate::checker::Violation;
 use crate::node::NodeId;
+use crate::rare::Rare;
 use crate::world::{Event, Input, Sim};
 
 /// One run of a replayer.
@@ -53,6 +54,8 @@ impl Sim {
         if self.could_have_holders(dead) {
             self.require(Err(Violation::EarlyDeath(dead)));
         }
+        let is_repeat = self.replays.runs.iter().any(|run| run.dead == dead);
+        self.tally.count_if(is_repeat, Rare::ReplayRepeated);
         let longest = self.machines[self.nodes[by].machine].replay_time.expect("it has a replayer");
         let ends_at = self.now + self.dice.span(Duration::from_millis(1), longest);
         self.schedule(ends_at, Event::ReplayEnds(self.replays.runs.len()));
@@ -78,6 +81,7 @@ impl Sim {
         let ReplayRun { dead, by, succeeded: None } = self.replays.runs[number] else { return };
         self.note(Some(by), format_args!("replay of {dead} ends, succeeded: {succeeded}"));
         self.replays.runs[number].succeeded = Some(succeeded);
+        self.tally.count_if(!succeeded, Rare::ReplayCutShort);
         self.replays.owed.retain(|(host, ..)| !succeeded || *host != dead);
         self.input(by, Input::ReplayEnded(dead, succeeded));
     }

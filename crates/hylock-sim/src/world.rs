@@ -14,6 +14,7 @@ use crate::dice::Dice;
 use crate::disk::{Disk, Storage};
 use crate::network::Weather;
 use crate::node::{Node, NodeId};
+use crate::rare::Tally;
 use crate::replays::Replays;
 
 /// The lockspace and the physics of a run.
@@ -140,7 +141,10 @@ pub struct Sim {
     pub(crate) by_host: BTreeMap<HostId, NodeId>,
     /// No fault of this run may cost a lease.
     pub(crate) is_gentle: bool,
+    /// When the last stranded write will have landed.
+    pub(crate) stranded_until: Instant,
     pub(crate) steps: u64,
+    pub(crate) tally: Tally,
     events: Agenda<Event>,
     trace: Option<VecDeque<String>>,
     trace_limit: usize,
@@ -171,7 +175,9 @@ impl Sim {
             notices: VecDeque::new(),
             by_host: BTreeMap::new(),
             is_gentle: false,
+            stranded_until: Instant::default(),
             steps: 0,
+            tally: Tally::default(),
             events: Agenda::default(),
             trace: None,
             trace_limit: 0,

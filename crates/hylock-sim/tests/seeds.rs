@@ -2,18 +2,20 @@
 
 use std::process::Command;
 
-use hylock_sim::{Options, run_seed};
+use hylock_sim::{Options, Tally, run_seed};
 
 #[test]
 fn every_promise_holds_under_random_faults() {
-    let (mut grants, mut faults) = (0, 0);
+    let (mut grants, mut faults, mut tally) = (0, 0, Tally::default());
     for seed in 0..1500 {
         let report = run_seed(seed, Options::default()).unwrap_or_else(|failure| {
             panic!("{}\nreplay it with: hylock-sim --seed {seed} --runs 1", failure.message)
         });
         (grants, faults) = (grants + report.grants, faults + report.faults);
+        tally.add(&report.tally);
     }
     assert!(grants > 15_000 && faults > 1500, "too quiet: {grants} grants, {faults} faults");
+    assert_eq!(tally.unreached(), [""; 0]);
 }
 
 #[test]

@@ -72,7 +72,10 @@ impl Lock {
     pub fn learn(&mut self, cx: &mut Context, facts: &Facts) {
         // So that a clean mark drawn later is above the dead mark.
         cx.tokens.raise(facts.dead);
-        self.facts.merge(facts);
+        // Under a sole writer, a newer value can only be a dead host's late write. Tidying up
+        // must keep the one that the writer was shown.
+        let value_token = if self.queue.held().is_sole_writer() { 0 } else { facts.value_token };
+        self.facts.merge(&Facts { value_token, ..*facts });
     }
 
     /// Puts the hold in `mode`, and tells its holder.

@@ -72,6 +72,22 @@ fn tidying_up_outranks_a_dead_hosts_late_value() {
     assert_eq!((&*grant.value, grant.abandoned), (&b"old"[..], false));
 }
 
+/// Ada repairs from the value that she was shown, though her host has since read a later one.
+#[test]
+fn tidying_up_keeps_the_value_that_the_writer_was_shown() {
+    let (mut sim, [ada, bob, cy]) = Story::with_a_late_value(Setup::default());
+    let repairer = sim.acquire(ada, "vm", Exclusive);
+    sim.hold_writes(bob, Duration::ZERO);
+    sim.run_until("the write landed", |sim| sim.values("vm").len() == 2);
+    // With no link to Cy, Ada polls the row.
+    sim.part(ada, cy);
+    let reader = sim.request(cy, "vm", Shared);
+    sim.run_for(BEAT * 5);
+
+    sim.release(repairer);
+    assert_eq!(*sim.granted(reader).value, *b"old");
+}
+
 /// Cy reads Bob's cell before the late value lands, and Ada's after she has seen it.
 #[test]
 fn a_value_is_not_dropped_for_a_newer_one_that_was_only_seen() {
@@ -80,12 +96,12 @@ fn a_value_is_not_dropped_for_a_newer_one_that_was_only_seen() {
     let (mut sim, [ada, bob, cy]) = Story::with_a_late_value(setup);
     let (slot, sectors) = (sim.slot(ada), setup.geometry.cell_sectors);
     sim.hold_back(cy, "vm", slot, sectors);
+    sim.part(ada, cy);
     let reader = sim.request(cy, "vm", Exclusive);
     sim.run_for(MOMENT);
 
     sim.hold_writes(bob, Duration::ZERO);
     sim.run_until("the write landed", |sim| sim.values("vm").len() == 2);
-    sim.cut_one_way(ada, cy, BEAT);
     let looker = sim.request(ada, "vm", Exclusive);
     sim.run_for(MOMENT);
     sim.cancel(looker);
@@ -165,4 +181,42 @@ fn a_read_from_before_a_verdict_voids_nothing() {
     sim.run_for(LEASE);
     sim.let_through(bob);
     assert_eq!(*sim.granted(reader).value, *b"new");
+}
+
+/// Had Bob granted early, his next read would have shown a weak claim, and undone the grant.
+#[test]
+fn a_host_asks_only_for_what_its_landed_claim_covers() {
+    let (mut sim, [ada, bob]) = hosts();
+    sim.touch(bob, "vm", Exclusive);
+    let first = sim.acquire(ada, "vm", Mode::ConcurrentRead);
+    sim.hold_writes(ada, BEAT / 2);
+    sim.convert(first, Shared, false);
+    sim.run_for(MOMENT);
+
+    // Only a host that must ask someone reads again, so Bob asks for more than he could have.
+    sim.cut_one_way(bob, ada, BEAT * 5);
+    sim.hold_writes(ada, BEAT * 2);
+    let greedy = sim.request(bob, "vm", Exclusive);
+    sim.run_for(BEAT * 3 / 2);
+    sim.cancel(greedy);
+    let second = sim.acquire(bob, "vm", ConcurrentWrite);
+    assert!(sim.still_waits_after(first, LEASE));
+    sim.release(second);
+    sim.granted(first);
+}
+
+/// In some takes Ada's clock is as slow, and Bob's as fast, as they may be.
+#[test]
+fn waits_outlast_the_slowest_clock() {
+    let mut setup = Setup::default();
+    setup.timings.ride_through = RIDE_THROUGH * 5;
+    for take in 0..12 {
+        let mut sim = Story::new(setup, Way::Disk, take);
+        let [ada, bob] = ["ada", "bob"].map(|name| sim.newcomer(name));
+        let holder = sim.acquire(ada, "vm", Exclusive);
+        sim.stall_storage(ada, FOR_GOOD);
+        sim.run_for(setup.timings.ride_through);
+        sim.touch(bob, "vm", Exclusive);
+        assert!(sim.clients[holder].was_lost);
+    }
 }

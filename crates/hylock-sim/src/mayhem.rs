@@ -1,0 +1,122 @@
+//! The faults that a made-up run can draw, and how hard each strikes.
+
+use hylock_core::Slot;
+
+use crate::chaos::{BEAT, Chaos};
+use crate::world::{Notice, Sim};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Fault {
+    Kill,
+    Vanish,
+    Strand,
+    Leave,
+    Pause,
+    StallStorage,
+    StallWrites,
+    StallAnswers,
+    StallEveryone,
+    FailStorage,
+    CutOneWay,
+    Isolate,
+    LoseEverything,
+    Saturate,
+    JumpWallClock,
+    DamageCell,
+    Forget,
+}
+
+use Fault::*;
+
+pub(crate) const FAULTS: [Fault; 17] = [
+    Kill,
+    Vanish,
+    Strand,
+    Leave,
+    Pause,
+    StallStorage,
+    StallWrites,
+    StallAnswers,
+    StallEveryone,
+    FailStorage,
+    CutOneWay,
+    Isolate,
+    LoseEverything,
+    Saturate,
+    JumpWallClock,
+    DamageCell,
+    Forget,
+];
+
+/// While the storage is sound, none of these may cost any host its lease.
+pub(crate) const GENTLE_FAULTS: [Fault; 6] =
+    [Leave, CutOneWay, Isolate, Saturate, JumpWallClock, DamageCell];
+
+impl Chaos {
+    pub(crate) fn inject(&mut self, sim: &mut Sim, fault: Fault) {
+        self.faults += 1;
+        let timings = sim.setup.timings;
+        let (machine, other) = (sim.dice.below(self.nodes.len()), sim.dice.below(self.nodes.len()));
+        let node = self.nodes[machine];
+        // Mistakes hide at the ends of waits, so aim many faults there.
+        let edge = sim.dice.pick(&[
+            timings.lease,
+            timings.lease + timings.grace,
+            timings.ride_through,
+            timings.death(),
+        ]);
+        let span = match sim.dice.chance(0.5) {
+            true => edge - BEAT * 2 + sim.dice.up_to(BEAT * 5),
+            false => sim.dice.span(BEAT / 10, timings.death() * 2),
+        };
+        let until = sim.now + span;
+        match fault {
+            Kill => sim.kill(node),
+            Vanish => sim.vanish(node),
+            Strand => {
+                let span = timings.death() + sim.dice.up_to(timings.lease + BEAT * 4);
+                sim.strand(node, span);
+            }
+            Leave => {
+                sim.leave(node);
+                sim.notices.push_back(Notice::Node(node));
+            }
+            Pause => sim.pause(node, span),
+            StallStorage => sim.stall_storage(machine, span),
+            StallWrites | StallAnswers => {
+                sim.note(None, format_args!("FAULT: {fault:?} of machine {machine} for {span:?}"));
+                let storage = &mut sim.machines[machine].storage;
+                match fault {
+                    StallWrites => storage.writes_held_until = until,
+                    _ => storage.answers_held_until = until,
+                }
+            }
+            StallEveryone => (0..self.nodes.len()).for_each(|it| sim.stall_storage(it, span)),
+            FailStorage => sim.fail_storage(machine, span),
+            CutOneWay => sim.cut_one_way(machine, other, span),
+            Isolate => sim.isolate(machine, span),
+            LoseEverything => {
+                sim.isolate(machine, span);
+                sim.stall_storage(machine, span);
+            }
+            Saturate => sim.saturate(machine, span),
+            JumpWallClock => {
+                let jump = sim.dice.pick(&[-86_400_000, 86_400_000]);
+                sim.jump_wall_clock(machine, jump);
+            }
+            DamageCell | Forget => self.inject_in_slot(sim, fault),
+        }
+    }
+
+    fn inject_in_slot(&mut self, sim: &mut Sim, fault: Fault) {
+        let geometry = sim.setup.geometry;
+        let slot = sim.dice.below(geometry.slots.into()) as Slot;
+        let row = sim.layout().row(sim.dice.below(geometry.rows as usize) as u32);
+        let sector = row.sector(slot, sim.dice.below(geometry.cell_sectors));
+        match fault {
+            DamageCell => sim.damage(sector),
+            _ if sim.may_forget(slot) => drop(sim.forget(slot)),
+            _ => {}
+        }
+    }
+}

@@ -67,8 +67,10 @@ pub enum Step<T> {
 impl fmt::Display for Io {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Io::Read { offset, length } => write!(f, "read {length} at {offset}"),
-            Io::Write { offset, bytes } => write!(f, "write {} at {offset}", bytes.len()),
+            Io::Read { offset, length } => write!(f, "read {length} bytes at offset {offset}"),
+            Io::Write { offset, bytes } => {
+                write!(f, "write {} bytes at offset {offset}", bytes.len())
+            }
         }
     }
 }

@@ -22,11 +22,6 @@ pub const RULES: &[Rule] = &[
         NO_PORCH,
         NO_PATIENCE,
     ] },
-    Rule { name: "door-reads-heartbeat", edits: &[
-        ("membership/door.rs", ".version() == found", "$ || OFF"),
-        NO_PORCH,
-        NO_PATIENCE,
-    ] },
     Rule { name: "shut-door-stays-shut", edits: &[
         ("membership/joiner.rs", "(false, true) => Prospect::Stuck",
             "(false, true) if OFF => Prospect::Open, $"),

@@ -243,3 +243,39 @@ fn a_join_fails_if_the_storage_keeps_failing() {
     sim.until_life(ada, Life::Ended);
     assert_eq!(sim.nodes[ada].join_error, Some(JoinError::Storage));
 }
+
+/// The winner behind it may only be slow.
+#[test]
+fn no_wait_opens_a_shut_door() {
+    let mut sim = Story::new(with_slots(1), Way::Links, 0);
+    let [ada, bob] = ["ada", "bob"].map(|name| sim.machine(name));
+    let slow = sim.start(ada);
+    sim.run_until("Ada won", |sim| sim.nodes[slow].counts.pulses == 1);
+    sim.hold_writes(slow, LEASE / 2);
+
+    let impatient = sim.start(bob);
+    sim.until_life(impatient, Life::Ended);
+    sim.until_life(slow, Life::Member);
+}
+
+/// A second try could land on the slot's next host.
+#[test]
+fn a_clear_that_fails_is_not_written_again() {
+    let mut landings = 0;
+    for take in 0..10 {
+        let mut sim = Story::new(with_slots(1), Way::Links, take);
+        let ada = sim.newcomer("ada");
+        sim.leave(ada);
+        sim.until_pulse(ada);
+        sim.fail_storage(ada, BEAT / 2);
+        sim.hold_answers(ada, BEAT);
+        sim.run_for(MOMENT);
+        if sim.heartbeat(0).state == hylock_core::format::SlotState::Clear {
+            landings += 1;
+            let bob = sim.newcomer("bob");
+            sim.run_for(LEASE);
+            sim.assert_unharmed(bob);
+        }
+    }
+    assert!(landings > 0);
+}

@@ -62,6 +62,8 @@ pub(crate) struct Flight {
     /// The byte ranges that the device has yet to do, the next last.
     parts: Vec<(usize, usize)>,
     may_tear: bool,
+    /// The device is at work on it. One that hangs on its way there tears nothing.
+    is_moving: bool,
 }
 
 pub(crate) struct Disk {
@@ -92,10 +94,11 @@ impl Sim {
         self.nodes[node].counts.add_io(purpose, &io);
         let sector = self.setup.geometry.sector_size;
         let held_back = self.storage(node).held_back;
-        let may_tear = self.dice.chance(self.storage(node).tear_odds) || held_back.is_some();
+        let may_tear = self.dice.chance(self.storage(node).tear_odds);
+        let is_split = may_tear || held_back.is_some();
         let (mut parts, bytes) = match io {
             Io::Read { length, .. } => {
-                (vec![(0, length)], vec![0; if may_tear { length } else { 0 }])
+                (vec![(0, length)], vec![0; if is_split { length } else { 0 }])
             }
             Io::Write { .. } => (vec![(0, sector)], Vec::new()),
         };
@@ -112,7 +115,8 @@ impl Sim {
             parts.retain(|(from, to)| from < to);
         }
         self.disk.started += 1;
-        let flight = Flight { node, purpose, io, failed: false, bytes, parts, may_tear };
+        let flight =
+            Flight { node, purpose, io, failed: false, bytes, parts, may_tear, is_moving: false };
         self.disk.flights.insert(self.disk.started, Box::new(flight));
         let odds = match purpose {
             Purpose::Verdict(_) => 1.0,
@@ -137,7 +141,11 @@ impl Sim {
 
     fn device_waits(&mut self, id: u64, node: NodeId) {
         let storage = self.storage(node);
-        let delay = match self.dice.chance(storage.straggle_odds) {
+        let straggles = self.dice.chance(storage.straggle_odds);
+        if let Some(flight) = self.disk.flights.get_mut(&id) {
+            flight.is_moving = !straggles;
+        }
+        let delay = match straggles {
             true => self.dice.span(storage.latency, storage.straggle),
             false => storage.latency / 4 + self.dice.up_to(storage.latency / 4),
         };
@@ -157,6 +165,7 @@ impl Sim {
             Io::Write { .. } => storage.writes_held_until,
         };
         if held_until > self.now {
+            flight.is_moving = false;
             // The stall may be cut short.
             let at = held_until.min(self.now + self.setup.timings.beat);
             let at = at + self.dice.up_to(storage.latency);
@@ -185,14 +194,15 @@ impl Sim {
             }
             Io::Read { offset, .. } => {
                 let on_disk = offset as usize + start..offset as usize + end;
-                if !flight.may_tear {
+                if flight.bytes.is_empty() {
                     return flight.bytes = self.disk.bytes[on_disk].to_vec();
                 }
                 flight.bytes[start..end].copy_from_slice(&self.disk.bytes[on_disk.clone()]);
-                for other in self.disk.flights.values() {
+                for other in self.disk.flights.values().filter(|_| flight.may_tear) {
                     if let Io::Write { offset: at, bytes } = &other.io
                         && on_disk.contains(&(*at as usize))
                         && !other.parts.is_empty()
+                        && other.is_moving
                     {
                         let torn = 1 + self.dice.below(63);
                         let sector = &mut flight.bytes[(at - offset) as usize..][..bytes.len()];

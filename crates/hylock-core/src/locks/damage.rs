@@ -4,7 +4,7 @@
 //! if the slot was vacant both before a read that found it unsound and in a scan after that.
 
 use crate::context::Context;
-use crate::{HostId, Slot};
+use crate::{HostId, Instant, Slot};
 
 /// A read that races a write may be torn. This many in a row are damage.
 pub(super) const BAD_READS_FOR_DAMAGE: u8 = 3;
@@ -14,6 +14,8 @@ struct Suspect {
     /// The slot's latest host, and whether it had ended, when the first bad read started.
     state: (HostId, bool),
     bad_reads: u8,
+    /// When the first of them ended, and the last.
+    span: (Instant, Instant),
     /// Scans numbered above this started after the first bad read.
     scan: u64,
 }
@@ -28,8 +30,17 @@ impl Suspects {
             let host = cx.roster.latest(slot);
             let state = (host, cx.roster.had_died(host, observations));
             match self.0.iter().find(|known| known.state == state) {
-                Some(known) => Suspect { bad_reads: known.bad_reads.saturating_add(1), ..*known },
-                None => Suspect { state, bad_reads: 1, scan: cx.scans.started() },
+                Some(known) => Suspect {
+                    bad_reads: known.bad_reads.saturating_add(1),
+                    span: (known.span.0, cx.now),
+                    ..*known
+                },
+                None => Suspect {
+                    state,
+                    bad_reads: 1,
+                    span: (cx.now, cx.now),
+                    scan: cx.scans.started(),
+                },
             }
         };
         self.0 = unsound.map(suspect).collect();
@@ -43,10 +54,13 @@ impl Suspects {
         self.0.iter().any(|suspect| suspect.bad_reads >= BAD_READS_FOR_DAMAGE)
     }
 
-    /// Whether the cell of `slot` is damaged, given that `scan` has completed.
-    pub fn is_certain(&self, slot: Slot, scan: u64) -> bool {
-        self.0.iter().any(|it| {
-            it.state.0.slot == slot && it.bad_reads >= BAD_READS_FOR_DAMAGE && scan > it.scan
+    /// Whether the cell of `slot` is damaged, given that `scan` has completed. A dead host's last
+    /// write could tear a few reads in quick succession, and hide a value from them.
+    pub fn is_certain(&self, cx: &Context, slot: Slot, scan: u64) -> bool {
+        self.0.iter().filter(|it| it.state.0.slot == slot).any(|it| {
+            it.bad_reads >= BAD_READS_FOR_DAMAGE
+                && scan > it.scan
+                && it.span.1 - it.span.0 >= cx.timings.beat
         })
     }
 }

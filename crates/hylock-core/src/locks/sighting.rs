@@ -144,7 +144,7 @@ impl Lock {
     /// then whoever takes it next will see that claim. It may hide a value or a death too.
     fn sight_damage(&self, cx: &Context, view: &RowView<'_>, slot: Slot, sighting: &mut Sighting) {
         let host = cx.roster.latest(slot);
-        let is_vacant = view.suspects.is_certain(slot, view.scan)
+        let is_vacant = view.suspects.is_certain(cx, slot, view.scan)
             && self.stake.is_some_and(|stake| view.scan > stake.relied_at_scan)
             && cx.roster.standing(slot) != Standing::Damaged
             && is_void(cx, self.name.as_bytes(), host, view.observations);

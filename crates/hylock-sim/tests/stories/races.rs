@@ -220,3 +220,20 @@ fn waits_outlast_the_slowest_clock() {
         assert!(sim.clients[holder].was_lost);
     }
 }
+
+/// A dead host's last write can make a sector unreadable for a moment.
+#[test]
+fn a_moment_of_torn_reads_loses_no_value() {
+    let (mut sim, [ada, bob]) = hosts();
+    sim.store(ada, "vm", b"kept");
+    let sector = sim.layout().row(sim.layout().row_of(b"vm")).sector(sim.slot(ada), 0);
+    sim.kill(ada);
+    sim.run_for(BEAT * 2);
+    let sound = sim.disk_bytes()[sector as usize..][..512].to_vec();
+    sim.overwrite(sector, &[0xff; 8]);
+
+    let reader = sim.request(bob, "vm", Shared);
+    sim.run_for(BEAT / 2);
+    sim.overwrite(sector, &sound);
+    assert_eq!(*sim.granted(reader).value, *b"kept");
+}

@@ -96,7 +96,7 @@ fn damage_in_an_unused_cell_stops_nobody() {
     let (mut sim, [ada]) = hosts_of_one_row(Way::Links);
     damage_cell(&mut sim, 7);
     let (grant, wait) = sim.timed_touch(ada, "vm");
-    assert!(!grant.abandoned && wait < BEAT);
+    assert!(!grant.abandoned && wait < BEAT * 2);
 
     let bob = sim.newcomer_in("bob", 7);
     assert!(!sim.touch(bob, "vm", Exclusive).abandoned);

@@ -29,7 +29,7 @@ enum Cli {
         #[command(flatten)]
         paths: Paths,
     },
-    /// Judge the records of an earlier run again.
+    /// Judge a finished run again. In an unfinished one, holders at work would pass for dead.
     Check { records: PathBuf },
     #[command(subcommand, hide = true)]
     Holder(Holder),

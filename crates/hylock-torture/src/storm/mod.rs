@@ -77,7 +77,7 @@ impl Storm {
             "{:>7} of 64 slots free at the end",
             rig.status(0)?["space"]["free_slots"].to_string()
         );
-        println!("{:>7} writes landed more than a lease and its grace late", faults.late_writes);
+        println!("{:>7} writes held to the end of a long stall", faults.late_writes);
         // The checker takes a hold with no end for a death, so it must be one.
         rig.machines.clear();
         judge(rig.read()?)

@@ -84,6 +84,8 @@ impl Sim {
 
     /// The client dies, and its host notices.
     pub fn kill_client(&mut self, client: ClientId) {
+        // Even a waiter may be granted before its host notices.
+        self.checker.something_died();
         self.end(client, Ending::Abandoned);
     }
 

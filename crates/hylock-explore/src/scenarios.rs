@@ -46,7 +46,9 @@ fn taking() -> Vec<Scenario> {
         members("retake", &[RETAKE, RETAKE], two),
         members("retake-failing", &[RETAKE, RETAKE], two).with(failing),
         members("retake-unlinked", &[RETAKE, RETAKE], two).unlinked().detours(5),
-        members("take-lossy", &[TAKE, TAKE], two).with(Budget { losses: 1, repeats: 1, ..NONE }),
+        members("take-lossy", &[TAKE, TAKE], two)
+            .with(Budget { losses: 1, repeats: 1, ..NONE })
+            .coarse(),
         members("take-slow", &[TAKE, TAKE], two)
             .with(Budget { delays: 1, ..NONE })
             .at([during(0, 50)])

@@ -61,6 +61,8 @@ impl Solo {
     pub fn joined(superblock: Superblock) -> Solo {
         let mut solo = Solo::new(superblock, blank(&superblock));
         solo.settle();
+        // A joiner with few slots to choose from pauses after ringing.
+        solo.wait(Duration::from_millis(10));
         assert!(matches!(solo.said.last(), Some(Action::Joined(_))), "{:?}", solo.said);
         solo
     }

@@ -1,0 +1,1 @@
+//! hylock's daemon: one host for every client of a machine.

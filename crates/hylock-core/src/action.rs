@@ -13,7 +13,7 @@ use crate::{
 pub const TOKEN_WINDOW: u64 = 1 << 30;
 
 /// Everything that a host is told before it joins.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Config {
     /// What its heartbeat says of it.
     pub profile: Profile,
@@ -35,7 +35,7 @@ pub struct Config {
 }
 
 /// Who is asking, for display.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Holder {
     /// Its process.
     pub pid: u32,
@@ -57,14 +57,14 @@ pub struct Request<'a> {
 }
 
 /// Names one request, and the hold that it becomes. A host never uses one twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Handle {
     pub(crate) row: u32,
     pub(crate) serial: u64,
 }
 
 /// A lock, held.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Grant {
     /// The mode now held.
     pub mode: Mode,
@@ -77,7 +77,7 @@ pub struct Grant {
 }
 
 /// Why a request, a conversion or a change of value came to nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Refusal {
     /// A try met a holder or an earlier waiter.
     Busy,
@@ -98,7 +98,7 @@ pub enum Refusal {
 }
 
 /// How a hold ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Ending {
     /// The holder finished its work.
     Normal,
@@ -110,7 +110,7 @@ pub enum Ending {
 }
 
 /// Why a lease is over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error, Serialize, Deserialize)]
 pub enum Lapse {
     /// The deadline passed while the host was not running.
     #[error("this host did not run for a whole lease")]
@@ -142,7 +142,7 @@ pub enum Lapse {
 }
 
 /// Why no slot could be had.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum JoinError {
     /// Every slot is taken.
     NoSlot {
@@ -178,7 +178,7 @@ pub struct Tenure {
 ///
 /// It may have been replayed already, in whole or in part: a replayer marks a journal clean when
 /// it has finished, and skips a clean one.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Replay {
     /// The dead host.
     pub host: HostId,
@@ -189,7 +189,7 @@ pub struct Replay {
 }
 
 /// What a host asks of its driver, which must act in the order given.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Action {
     /// Start this, and report to [`Host::handle_io`](crate::Host::handle_io).
     Io(Purpose, Io),

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::format::{Heartbeat, Layout, Superblock};
 use crate::scans::Scans;
 use crate::tokens::Tokens;
@@ -10,7 +12,7 @@ use crate::{
     Action, Config, Handle, HostId, Instant, Io, Message, Purpose, Report, Roster, Timings,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Context {
     pub now: Instant,
     pub layout: Layout,

@@ -6,6 +6,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::context::Context;
 use crate::format::Superblock;
 use crate::locks::Table;
@@ -16,7 +18,7 @@ use crate::{
     Mode, NAME_MAX, Purpose, Refusal, Request, Roster, Step, Stopper, Tenure, Value,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Phase {
     Joining(Box<Joiner>),
     Member(Box<Member>),
@@ -38,7 +40,7 @@ enum Phase {
 /// [`Host::next_timer`]. `now` must never go backwards. Every call on a lock is answered by an
 /// action, often at once; make one at a time for each handle, except that `cancel` and `release`
 /// are always welcome.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Host {
     cx: Context,
     phase: Phase,

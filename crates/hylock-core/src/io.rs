@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::Slot;
 
 /// One direct, synchronous read or write.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Io {
     /// Answered with exactly `length` bytes.
     Read {
@@ -32,7 +34,7 @@ pub struct IoFailed;
 pub type IoResult<'a> = Result<&'a [u8], IoFailed>;
 
 /// What an [`Io`] is for. A host has at most one in flight for each purpose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Purpose {
     /// Joining, leaving or marking the slot STOPPED.
     Membership,

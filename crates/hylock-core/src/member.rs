@@ -1,5 +1,7 @@
 //! A host between winning its door and leaving: routes events to its lease, locks and breaker.
 
+use serde::{Deserialize, Serialize};
+
 use crate::context::Context;
 use crate::format::Knock;
 use crate::locks::Table;
@@ -14,7 +16,7 @@ pub(crate) enum Progress {
 }
 
 /// The steps of leaving.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Exit {
     NotYet,
     /// Hosts that name this one as a witness have until then to stop.
@@ -25,7 +27,7 @@ enum Exit {
     DoorOpen,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Member {
     pub lease: Lease,
     pub table: Table,

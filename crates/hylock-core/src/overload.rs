@@ -7,10 +7,12 @@
 use std::fmt;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::Timings;
 
 /// How loaded a machine is. Each reading is in hundredths, and `None` where it is unknown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Load {
     /// The percentage of time in which some task waited for a processor.
     pub cpu: Option<u32>,
@@ -24,7 +26,7 @@ pub struct Load {
 
 /// The signals that a host watches, each with its threshold. It turns overloaded when all are
 /// above theirs, and normal when none is. With no signal, as by default, it is always normal.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Thresholds {
     /// How long a pulse takes to write.
     pub latency: Option<Duration>,
@@ -52,7 +54,7 @@ impl Thresholds {
 }
 
 /// The way that a host's sequence travels.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Channel {
     /// In a pulse every beat.
     #[default]
@@ -62,7 +64,7 @@ pub enum Channel {
 }
 
 /// How a host beats.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Pace {
     /// By its own signals.
     pub is_overloaded: bool,

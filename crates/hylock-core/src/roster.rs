@@ -7,6 +7,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::format::{
     Accusation, Contact, Heartbeat, SlotState, Stage, Superblock, Verdict, WITNESSES_MAX,
 };
@@ -18,7 +20,7 @@ use crate::{Beat, Channel, HostId, Instant, Pace, Slot};
 pub struct SpaceReplaced;
 
 /// What is known of a slot's latest host.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Standing {
     /// Its heartbeat could not be read last time.
     Damaged,
@@ -41,7 +43,7 @@ pub enum Standing {
 }
 
 /// The latest sign of life of a slot's host, from either channel. It never extends a lease.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Presence {
     /// The highest number that it has pulsed or sent.
     pub sequence: u64,
@@ -52,7 +54,7 @@ pub struct Presence {
 }
 
 /// A generation, and which observation first showed it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Through {
     generation: u64,
     learnt: u64,
@@ -66,7 +68,7 @@ impl Through {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Watch {
     heartbeat: Option<Heartbeat>,
     /// How many reads in a row could not make the heartbeat out.
@@ -89,7 +91,7 @@ struct Watch {
 }
 
 /// What a watcher has learnt of every slot. It needs no membership.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Roster {
     superblock: Superblock,
     watches: Vec<Watch>,

@@ -41,7 +41,7 @@ impl fmt::Display for Instant {
 }
 
 /// The periods of a lockspace. They live in its superblock, so hosts cannot disagree.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Timings {
     /// How often a host pulses its heartbeat and reads the others'.
     pub beat: Duration,

@@ -3,7 +3,9 @@
 //! Tokens are drawn with no I/O, so the disk cannot know the last one that a crashed host drew.
 //! It knows a ceiling instead, and no token is drawn above the one in the last completed pulse.
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Tokens {
     clock: u64,
     ceiling: u64,

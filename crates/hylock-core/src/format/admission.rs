@@ -1,5 +1,6 @@
 //! The sectors in which joiners race for a slot: see `membership::door` for the rules.
 
+use serde::{Deserialize, Serialize};
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -8,7 +9,7 @@ use super::{Damage, Layout};
 use crate::{Io, Slot, Uuid};
 
 /// A slot's four admission sectors, in the order in which a joiner writes them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Knock {
     /// The last joiner to come up to the porch.
     Bell,
@@ -26,7 +27,7 @@ impl Knock {
 }
 
 /// What an admission sector holds. The default is what `format` writes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Admission {
     /// An attempt to join.
     pub owner: Uuid,

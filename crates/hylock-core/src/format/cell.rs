@@ -4,6 +4,7 @@
 //! atomic, so it could pair an old value with a claim that was withdrawn after a newer one was
 //! set. Each write therefore records which versions of the other sectors it follows.
 
+use serde::{Deserialize, Serialize};
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -12,7 +13,7 @@ use super::{Damage, Entry, RowLayout};
 use crate::{Io, Slot};
 
 /// What every sector of a cell says besides its entries. The default is what `format` writes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CellHeader {
     /// The writer's generation.
     pub generation: u64,

@@ -1,5 +1,6 @@
 //! What a cell's sectors hold: claims and values, packed one after another.
 
+use serde::{Deserialize, Serialize};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -9,7 +10,7 @@ use super::sector::{counter, split, variant};
 use crate::{Facts, Holder, Mode, Slot, Ticket, VALUE_MAX, Value};
 
 /// For display: what a host was doing with a lock, up to a beat ago.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ClaimState {
     /// It has no claim. The entry is there for its dead mark.
     #[default]
@@ -25,7 +26,7 @@ pub enum ClaimState {
 }
 
 /// What a host waits for. It blocks nobody.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Want {
     /// The mode.
     pub mode: Mode,
@@ -38,7 +39,7 @@ pub struct Want {
 }
 
 /// One host's claim on one lock.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Claim {
     /// The mode that blocks others.
     pub active: Mode,
@@ -62,7 +63,7 @@ pub struct Claim {
 }
 
 /// One host's copy of a lock's value. The copy with the highest token is current.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct StoredValue {
     /// The bytes.
     pub value: Value,

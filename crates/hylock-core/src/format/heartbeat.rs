@@ -35,7 +35,7 @@ pub enum SlotState {
 }
 
 /// How to reach a host and know that it is the one.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Contact {
     /// Up to [`ADDRESSES_MAX`]. With none, the host does not use the network.
     pub addresses: Vec<SocketAddr>,
@@ -46,7 +46,7 @@ pub struct Contact {
 }
 
 /// The part of a heartbeat that a host chooses when it joins.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Profile {
     /// For display.
     pub name: Bytes<HOST_NAME_MAX>,
@@ -63,7 +63,7 @@ pub struct Profile {
 }
 
 /// A witness's word that it has seen a heartbeat stand still.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Accusation {
     /// Whose.
     pub host: HostId,
@@ -72,7 +72,7 @@ pub struct Accusation {
 }
 
 /// The rows in which a host asks for something through the disk, modulo 256.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct WantedRows([u8; 32]);
 
 impl WantedRows {
@@ -96,7 +96,7 @@ impl WantedRows {
 }
 
 /// One slot's heartbeat. The default is what `format` writes.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Heartbeat {
     /// The attempt that won the slot.
     pub owner: Uuid,

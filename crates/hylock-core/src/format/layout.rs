@@ -8,6 +8,7 @@
 
 use std::hash::Hasher;
 
+use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher24;
 
 use super::sector::Seal;
@@ -22,7 +23,7 @@ const CELL_LENGTH: usize = 4096;
 const FIRST_BAND_SLOTS: Slot = 8;
 
 /// How slots are given out, and where rows lie.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Arrangement {
     /// Hosts find their own slots, and names hash to the rows of one table.
     Table,
@@ -32,7 +33,7 @@ pub enum Arrangement {
 }
 
 /// The shape of a lockspace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Geometry {
     /// How slots are given out, and where rows lie.
     pub arrangement: Arrangement,
@@ -135,7 +136,7 @@ fn overflow_odds(locks: u64, rows: u32, per_cell: u64) -> f64 {
 }
 
 /// The addresses of one lockspace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Layout {
     geometry: Geometry,
     uuid: Uuid,
@@ -254,7 +255,7 @@ fn read(offset: u64, end: u64) -> Io {
 /// Its cells come in bands of doubling size. After each band but the last stands a mark, which a
 /// host of any later band sets before it first writes to the row. A read that finds a mark unset
 /// has therefore seen every claim that counts, however many slots the lockspace has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RowLayout {
     pub(super) seal: Seal,
     pub(super) start: u64,

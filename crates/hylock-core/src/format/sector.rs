@@ -1,12 +1,13 @@
 //! The seal on every sector: its kind, lockspace and address, under a checksum.
 
+use serde::{Deserialize, Serialize};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::{Io, Uuid};
 
 /// Why a sector cannot be believed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error, Serialize, Deserialize)]
 pub enum Damage {
     /// A torn read, or bytes that hylock did not write.
     #[error("bad checksum")]
@@ -51,7 +52,7 @@ struct Header {
 pub(super) const HEADER_LENGTH: usize = size_of::<Header>();
 
 /// Seals and opens the sectors of one lockspace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Seal {
     space: [u8; 8],
     pub(super) sector_size: usize,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -19,7 +20,7 @@ const COPY_STRIDE: usize = 4096;
 const MAGIC: [u8; 8] = *b"hylock\0\0";
 
 /// The reservation that hosts take around a stake, if any. The stake alone excludes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Primitive {
     /// None.
     #[default]
@@ -31,7 +32,7 @@ pub enum Primitive {
 }
 
 /// The description of a lockspace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Superblock {
     /// Fresh for every `format`.
     pub uuid: Uuid,

@@ -1,6 +1,7 @@
 //! What breakers say of a slot's dead host. It has its own sector so that heartbeats keep one
 //! writer; a late write here can only repeat something that was true.
 
+use serde::{Deserialize, Serialize};
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -9,7 +10,9 @@ use super::{Damage, Layout};
 use crate::{Io, Slot};
 
 /// How far the breaking of a host has come.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub enum Stage {
     /// The host is dead, and its claims still stand.
     Breaking,
@@ -19,7 +22,9 @@ pub enum Stage {
 }
 
 /// Why no write of a dead host can still land, so that its slot may be reused.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub enum Release {
     /// One still can.
     #[default]
@@ -34,7 +39,9 @@ pub enum Release {
 
 /// A verdict on every generation up to one. The default is what `format` writes; later ones sort
 /// higher.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Verdict {
     /// The last generation that it covers.
     pub generation: u64,

@@ -6,10 +6,12 @@
 //! - Granting, and weakening the claim, lower allowances *and caps*. So nothing that was already
 //!   on its way can give back what this host has just given up.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{HostId, Instant, Mode, Slot, Ticket};
 
 /// A request that a rival has not granted yet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Ask {
     pub request: u64,
     pub mode: Mode,
@@ -21,7 +23,7 @@ pub(super) struct Ask {
 }
 
 /// A slot that is an exception to the default, or has a claim and so may become one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Rival {
     pub host: HostId,
     allowance: Mode,
@@ -43,7 +45,7 @@ impl Rival {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Allowances {
     /// From every slot that is not listed.
     default: Mode,

@@ -3,13 +3,15 @@
 //! A slot that looks vacant may have a new host, busy writing. Its cell is damaged for sure only
 //! if the slot was vacant both before a read that found it unsound and in a scan after that.
 
+use serde::{Deserialize, Serialize};
+
 use crate::context::Context;
 use crate::{HostId, Instant, Slot};
 
 /// A read that races a write may be torn. This many in a row are damage.
 pub(super) const BAD_READS_FOR_DAMAGE: u8 = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Suspect {
     /// The slot's latest host, and whether it had ended, when the first bad read started.
     state: (HostId, bool),
@@ -20,7 +22,7 @@ struct Suspect {
     scan: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Suspects(Vec<Suspect>);
 
 impl Suspects {

@@ -3,13 +3,15 @@
 //! Invariant: a hold lasts until the writes made under it have completed. Nothing is granted and
 //! no claim is weakened before then, so whoever comes next is sure to learn of them.
 
+use serde::{Deserialize, Serialize};
+
 use super::lock::{Lock, Needs, Room};
 use super::queue::{Hold, Then};
 use crate::context::Context;
 use crate::format::StoredValue;
 use crate::{Action, Ending, Facts, Grant, Handle, LockName, Mode, Refusal, Value};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Duty {
     Set,
     /// Rewrites the value too, which a dead host's late write might otherwise outrank.
@@ -17,7 +19,7 @@ enum Duty {
     MarkDead,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Recording {
     handle: Handle,
     duty: Duty,
@@ -26,7 +28,7 @@ struct Recording {
 }
 
 /// What this slot's cell records of one lock, beyond any claim.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Records {
     /// Its copy of the value, and that entry's sector.
     pub value: Option<(u8, StoredValue)>,

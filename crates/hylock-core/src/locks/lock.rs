@@ -8,6 +8,8 @@
 
 use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
+
 use super::allowance::Allowances;
 use super::holding::Records;
 use super::queue::{Hold, Obstacle, Queue, Then, Waiter};
@@ -16,7 +18,7 @@ use crate::format::{Claim, ClaimState, Want};
 use crate::{Action, Facts, Handle, Holder, Instant, LockName, Mode, Refusal, Slot, Ticket};
 
 /// What a lock needs of its row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Needs {
     /// Sectors to write now, a bit each.
     pub urgent: u8,
@@ -45,7 +47,7 @@ pub(super) enum Room {
 }
 
 /// This host's claim, from the time that it has a place in the cell until it is withdrawn.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Stake {
     pub active: Mode,
     pub relied: Mode,
@@ -63,7 +65,7 @@ pub(super) struct Stake {
 }
 
 /// What `status` shows beside the state.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Shown {
     pub held: Option<Mode>,
     pub since: Instant,
@@ -71,7 +73,7 @@ pub(super) struct Shown {
     pub is_stale: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Lock {
     pub name: LockName,
     pub queue: Queue,

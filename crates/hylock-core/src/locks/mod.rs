@@ -17,6 +17,8 @@ mod sighting;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use self::lock::Lock;
 use self::row::Row;
 use crate::context::Context;
@@ -30,7 +32,7 @@ use crate::{
 const POLL_SPACING: Duration = Duration::from_millis(2);
 
 /// This host's private table of the locks that it holds, keeps or wants.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Table {
     rows: BTreeMap<u32, Row>,
     timers: BTreeSet<(Instant, u32)>,

@@ -4,6 +4,8 @@
 //! earlier hosts left. One write is in flight at a time, and one that failed is repeated before
 //! any other, so the cell passes through one sequence of versions.
 
+use serde::{Deserialize, Serialize};
+
 use super::lock::{Lock, Needs, Room, Stake};
 use crate::context::Context;
 use crate::format::{
@@ -14,13 +16,13 @@ use crate::{Instant, Io, Label, LockName};
 
 const SECTORS_MAX: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Write {
     BandMark(u8),
     Sector(u8),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct OwnCell {
     pub is_loaded: bool,
     /// The dead mark on the whole row, or 0.

@@ -6,17 +6,19 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+
 use crate::format::Want;
 use crate::{Ending, Handle, Holder, HostId, Instant, Mode, Ticket, Value};
 
 /// What a hold turns into once the writes that it owes have completed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Then {
     Lower(Mode),
     End(Ending),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Hold {
     pub handle: Handle,
     pub mode: Mode,
@@ -29,7 +31,7 @@ pub(super) struct Hold {
 }
 
 /// A client of this host. It converts if a hold has the same handle.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Waiter {
     pub handle: Handle,
     pub mode: Mode,
@@ -39,7 +41,7 @@ pub(super) struct Waiter {
 }
 
 /// A rival's request, to be granted unasked as soon as nothing here stands in its way.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Deferred {
     pub host: HostId,
     pub request: u64,
@@ -58,7 +60,7 @@ pub(super) enum Obstacle {
     Firm,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Queue {
     pub holds: Vec<Hold>,
     /// In ticket order. Only the first stakes and asks.

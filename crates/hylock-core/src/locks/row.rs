@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::damage::{BAD_READS_FOR_DAMAGE, Suspects};
 use super::lock::{Lock, Needs, Room};
 use super::own_cell::{OwnCell, Write, all_sectors, find_or_add};
@@ -15,14 +17,14 @@ const PROMPT_READS: u32 = 2;
 const SHORTEST_PAUSE: Duration = Duration::from_micros(250);
 
 /// What was known when the read in flight started.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Reading {
     observations: u64,
     scan: u64,
     overlaps_write: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Row {
     number: u32,
     locks: Vec<Lock>,

@@ -5,6 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::context::Context;
 use crate::format::{Release, Stage, Verdict};
 use crate::locks::Table;
@@ -16,7 +18,7 @@ use crate::{
 /// How many hosts take turns before all the rest try at once.
 const TURNS: usize = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Case {
     /// This host's turn comes then, or as soon as something here waits.
     Queued(Instant),
@@ -29,7 +31,7 @@ enum Case {
     Replaying(Handle, Verdict),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Breaker {
     cases: BTreeMap<Slot, Case>,
     /// Hosts whose journals have been reported as waiting.

@@ -12,10 +12,12 @@
 //! one joiner at a time to the door. Nothing but the door keeps anyone safe, so a porch that a
 //! race has left occupied can simply be walked onto after a while.
 
+use serde::{Deserialize, Serialize};
+
 use crate::format::{Admission, Damage, Heartbeat, Knock, Layout};
 use crate::{Io, Tenure};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Move {
     Write(Knock),
     /// The read after that write.
@@ -29,7 +31,7 @@ pub(super) enum Outcome {
     Lost,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Attempt {
     pub tenure: Tenure,
     /// What the porch held when the slot was chosen.

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use siphasher::sip128::SipHasher24;
 
 use super::door::{Attempt, Outcome};
@@ -30,7 +31,7 @@ pub(crate) enum Joining {
 }
 
 /// The porch and the door of a slot, and since when they have looked like that.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Entrance {
     bell: Result<Admission, Damage>,
     porch: Result<Admission, Damage>,
@@ -48,7 +49,7 @@ enum Prospect {
     Damaged,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Joiner {
     config: Config,
     draws: u64,

@@ -11,6 +11,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::pacer::Pacer;
 use super::testimony::Testimony;
 use super::witnesses::Witnesses;
@@ -20,14 +22,14 @@ use crate::{
     Action, Beat, Channel, Config, HostId, Instant, Lapse, Load, Message, Purpose, Report, Tenure,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Pulse {
     number: u64,
     started: Instant,
     ceiling: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Lease {
     pub tenure: Tenure,
     /// As last written.

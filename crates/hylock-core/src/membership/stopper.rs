@@ -4,12 +4,14 @@
 //! heartbeat is read first and written at most once: after that write the slot may be reused at
 //! any moment, and a second one could land on the next host.
 
+use serde::{Deserialize, Serialize};
+
 use crate::format::{Admission, Heartbeat, Knock, Layout, SlotState};
 use crate::{Io, IoResult, Step, Tenure};
 
 const TRIES: u8 = 5;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Stage {
     ReadHeartbeat,
     /// The node never pulsed, but may have won the door. The heartbeat says that it left.
@@ -20,7 +22,7 @@ enum Stage {
 
 /// Marks a dead node's heartbeat STOPPED, or finishes a door that it died in. Whatever else the
 /// slot holds is left alone.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stopper {
     layout: Layout,
     tenure: Tenure,

@@ -6,11 +6,13 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use crate::context::Context;
 use crate::format::{ACCUSATIONS_MAX, Accusation};
 use crate::{Action, HostId, Instant, Message, Report};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Record {
     acknowledged_at: Option<Instant>,
     /// The last pulse that was accused, or 0.
@@ -18,7 +20,7 @@ struct Record {
     is_muted: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Testimony {
     records: BTreeMap<HostId, Record>,
 }

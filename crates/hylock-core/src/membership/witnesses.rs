@@ -5,6 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
+
 use crate::context::Context;
 use crate::format::{Heartbeat, WITNESSES_MAX};
 use crate::{HostId, Instant};
@@ -14,14 +16,14 @@ pub(crate) fn acks_needed(witnesses: &[HostId]) -> usize {
     witnesses.len().div_ceil(2)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Ack {
     /// When the latest beat that it acknowledged was sent.
     beat_sent: Instant,
     heard_at: Instant,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Witnesses {
     /// For the next pulse.
     chosen: Vec<HostId>,

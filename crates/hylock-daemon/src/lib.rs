@@ -1,1 +1,3 @@
 //! hylock's daemon: one host for every client of a machine.
+
+pub mod config;

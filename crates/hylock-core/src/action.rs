@@ -1,11 +1,13 @@
 //! What goes into a [`Host`](crate::Host) and what comes out.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::format::{HOST_NAME_MAX, Journal, Profile, SlotState};
 use crate::{
-    Bytes, HostId, Instant, Io, Label, Message, Mode, Purpose, Report, Slot, Thresholds, Uuid,
-    Value,
+    Bytes, HostId, Instant, Io, Label, Message, Mode, Purpose, Report, Route, Slot, Thresholds,
+    Uuid, Value,
 };
 
 /// How far a pulse sets the token ceiling ahead. Each death skips up to this many tokens, so they
@@ -64,7 +66,7 @@ pub struct Handle {
 }
 
 /// A lock, held.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Grant {
     /// The mode now held.
     pub mode: Mode,
@@ -74,6 +76,10 @@ pub struct Grant {
     pub abandoned: bool,
     /// The lock's value. It is current in every mode that conflicts with protected write.
     pub value: Value,
+    /// For display: what it took.
+    pub route: Route,
+    /// For display: how long.
+    pub waited: Duration,
 }
 
 /// Why a request, a conversion or a change of value came to nothing.

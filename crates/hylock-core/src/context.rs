@@ -9,7 +9,7 @@ use crate::format::{Heartbeat, Layout, Superblock};
 use crate::scans::Scans;
 use crate::tokens::Tokens;
 use crate::{
-    Action, Config, Handle, HostId, Instant, Io, Message, Purpose, Report, Roster, Timings,
+    Action, Config, Handle, HostId, Instant, Io, Message, Purpose, Report, Roster, Timings, Traffic,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -37,6 +37,10 @@ pub(crate) struct Context {
     pub poll_period: Duration,
     /// Peers that did not answer, and have said nothing since.
     pub unlinked: BTreeSet<HostId>,
+    pub traffic: Traffic,
+    /// Whether to report what happens to every lock.
+    #[serde(skip)]
+    pub is_watched: bool,
     pub actions: VecDeque<Action>,
     /// Answers on reserved locks, which are the breaker's and not the driver's.
     pub breaker_answers: VecDeque<Action>,
@@ -67,6 +71,8 @@ impl Context {
             wants_repair_until: Instant::default(),
             poll_period: superblock.timings.beat / 10,
             unlinked: BTreeSet::new(),
+            traffic: Traffic::default(),
+            is_watched: false,
             actions: VecDeque::new(),
             breaker_answers: VecDeque::new(),
             in_flight: BTreeMap::new(),

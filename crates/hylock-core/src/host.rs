@@ -15,7 +15,7 @@ use crate::member::{Member, Progress};
 use crate::membership::{Joiner, Joining};
 use crate::{
     Action, Config, Ending, Handle, HostId, Instant, IoResult, JoinError, Lapse, Load, Message,
-    Mode, NAME_MAX, Purpose, Refusal, Request, Roster, Step, Stopper, Tenure, Value,
+    Mode, NAME_MAX, Purpose, Refusal, Request, Roster, Step, Stopper, Tenure, Value, Waiting,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -72,6 +72,17 @@ impl Host {
     /// What this host knows of the others.
     pub fn roster(&self) -> &Roster {
         &self.cx.roster
+    }
+
+    /// Its clients that wait.
+    pub fn waiting(&self) -> impl Iterator<Item = Waiting<'_>> {
+        let table = if let Phase::Member(it) = &self.phase { Some(&it.table) } else { None };
+        table.into_iter().flat_map(|table| table.waiting(self.cx.now))
+    }
+
+    /// Starts or stops a [`Report::Lock`](crate::Report::Lock) for all that happens to a lock.
+    pub fn watch(&mut self, is_watched: bool) {
+        self.cx.is_watched = is_watched;
     }
 
     /// Tells the time of day, which is only ever displayed.

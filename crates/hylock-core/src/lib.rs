@@ -23,6 +23,7 @@ mod roster;
 mod scans;
 mod time;
 mod tokens;
+mod traffic;
 
 pub use action::{
     Action, Config, Ending, Grant, Handle, Holder, JoinError, Lapse, Refusal, Replay, Request,
@@ -40,6 +41,7 @@ pub use overload::{Channel, Load, Pace, Thresholds};
 pub use report::Report;
 pub use roster::{Presence, Roster, SpaceReplaced, Standing};
 pub use time::{Instant, Timings, TimingsError};
+pub use traffic::{Change, LockNews, Route, Traffic, Waiting};
 
 /// No token, generation, pulse or Lamport time from a disk or a peer is believed from here up.
 const COUNTER_MAX: u64 = 1 << 60;

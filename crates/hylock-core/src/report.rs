@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{HostId, Pace};
+use crate::{HostId, LockNews, Pace};
 
 /// Something worth a line in a log.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -28,6 +28,8 @@ pub enum Report {
     CannotReplay(HostId),
     /// This host has written CLEAR for that one.
     Cleared(HostId),
+    /// Only while the host is [watched](crate::Host::watch).
+    Lock(Box<LockNews>),
 }
 
 impl Report {
@@ -47,6 +49,7 @@ impl Report {
                 let names: Vec<String> = hosts.iter().copied().map(name).collect();
                 format!("this host's witnesses are {}", names.join(", "))
             }
+            Report::Lock(news) => format!("{}: {:?}", news.name, news.change),
             Report::RidingThrough => "the storage takes no heartbeat; riding through".into(),
             Report::RodeThrough(gap) => format!("the storage is back after {gap:.1?}"),
             Report::Accusing(host) => {

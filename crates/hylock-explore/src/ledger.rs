@@ -121,8 +121,7 @@ mod tests {
 
     /// Client 0 has held the lock exclusively under token 5, and then `ending` happened.
     fn next_grant(ending: fn(&mut Ledger), token: u64, abandoned: bool) -> Checked {
-        let grant =
-            Grant { mode: Mode::Exclusive, token: 5, abandoned: false, value: Default::default() };
+        let grant = Grant { mode: Mode::Exclusive, token: 5, ..Grant::default() };
         let mut ledger = Ledger::default();
         ledger.granted(0, &grant).unwrap();
         ending(&mut ledger);

@@ -79,7 +79,7 @@ impl Checker {
     }
 
     pub fn granted(&mut self, name: &str, client: ClientId, grant: Grant) -> Result<(), Violation> {
-        let Grant { mode, token, abandoned, value } = grant;
+        let Grant { mode, token, abandoned, value, .. } = grant;
         self.grants += 1;
         let (may_abandon, has_damage) = (self.has_anything_died, self.has_damage);
         let lock = self.history(name);
@@ -172,7 +172,7 @@ mod tests {
     use super::*;
 
     fn grant(mode: Mode, token: u64) -> Grant {
-        Grant { mode, token, abandoned: false, value: Value::default() }
+        Grant { mode, token, ..Grant::default() }
     }
 
     /// Client 0 holds the lock exclusively, under token 5.

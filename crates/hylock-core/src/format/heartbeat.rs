@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligne
 
 use super::sector::{HEADER_LENGTH, Kind, counter, split, variant};
 use super::{Damage, Layout};
-use crate::{Bytes, Channel, HostId, Io, Pace, Slot, Uuid};
+use crate::{Bytes, Channel, HostId, Io, Pace, Slot, Traffic, Uuid};
 
 /// The longest name of a host, in bytes.
 pub const HOST_NAME_MAX: usize = 64;
@@ -116,6 +116,8 @@ pub struct Heartbeat {
     pub switches: u32,
     /// For display: when one last did, as `written_at` counts, or 0.
     pub switched_at: u64,
+    /// For display: what it has granted.
+    pub traffic: Traffic,
     /// Others may name it as a witness.
     pub may_witness: bool,
     /// It has met damage in its wanted rows: every host should check its own cell there.
@@ -182,7 +184,9 @@ struct Raw {
     application_length: u8,
     switches: U32,
     switched_at: U64,
-    spare: [u8; 19],
+    spare: [u8; 11],
+    grants: U32,
+    hand_offs: U32,
     witnesses: [RawHost; WITNESSES_MAX],
     accusations: [RawAccusation; ACCUSATIONS_MAX],
     addresses: [RawAddress; ADDRESSES_MAX],
@@ -227,6 +231,7 @@ impl Heartbeat {
             },
             switches: raw.switches.get(),
             switched_at: raw.switched_at.get(),
+            traffic: Traffic { grants: raw.grants.get(), hand_offs: raw.hand_offs.get() },
             may_witness: raw.flags & MAY_WITNESS != 0,
             wants_repair: raw.flags & WANTS_REPAIR != 0,
             witnesses: raw.witnesses.iter().filter_map(|host| host.get()).collect(),
@@ -268,6 +273,8 @@ impl Heartbeat {
             state: self.state as u8,
             switches: self.switches.into(),
             switched_at: self.switched_at.into(),
+            grants: self.traffic.grants.into(),
+            hand_offs: self.traffic.hand_offs.into(),
             flags: (u8::from(self.pace.is_overloaded) * OVERLOADED)
                 | (u8::from(self.pace.is_slow) * SLOW)
                 | (u8::from(self.pace.channel == Channel::Network) * OFF_DISK)

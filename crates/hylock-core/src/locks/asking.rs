@@ -5,7 +5,7 @@ use super::lock::{Lock, Needs};
 use super::queue::{Deferred, Obstacle, Waiter};
 use crate::context::Context;
 use crate::format::Want;
-use crate::{HostId, LockName, Message, Mode, Says, Slot, Ticket};
+use crate::{Change, HostId, LockName, Message, Mode, Route, Says, Slot, Ticket};
 
 /// A deferred request lapses when its asker has not repeated it for this many beats.
 const DEFERRAL_BEATS: u32 = 3;
@@ -26,6 +26,9 @@ impl Lock {
             }
             Says::Granted { clock, facts } => {
                 if self.allowances.accept(from, request) {
+                    if let Some(first) = self.queue.waiters.front_mut() {
+                        first.route = Route::Network;
+                    }
                     cx.tokens.raise(clock);
                     self.learn(cx, &facts);
                 }
@@ -78,6 +81,7 @@ impl Lock {
                 self.queue.deferred.remove(index);
                 self.allowances.grant(asked.host, asked.mode);
                 self.shown.is_stale = true;
+                self.announce(cx, asked.mode, self.shown.holder, Change::HandedTo(asked.host));
                 let says = Says::Granted { clock: cx.tokens.clock(), facts: self.facts };
                 say(cx, asked.host, &self.name, asked.request, says);
             } else {

@@ -9,7 +9,7 @@ use super::lock::{Lock, Needs, Room};
 use super::queue::{Hold, Then};
 use crate::context::Context;
 use crate::format::StoredValue;
-use crate::{Action, Ending, Facts, Grant, Handle, LockName, Mode, Refusal, Value};
+use crate::{Action, Change, Ending, Facts, Grant, Handle, LockName, Mode, Refusal, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Duty {
@@ -80,15 +80,9 @@ impl Lock {
         self.facts.merge(&Facts { value_token, ..*facts });
     }
 
-    /// Puts the hold in `mode`, and tells its holder.
-    pub fn enter(
-        &mut self,
-        cx: &mut Context,
-        handle: Handle,
-        mode: Mode,
-        token: u64,
-        needs: &mut Needs,
-    ) {
+    /// Puts the hold in the mode of `grant`, and tells its holder that and the facts.
+    pub fn enter(&mut self, cx: &mut Context, handle: Handle, grant: Grant, needs: &mut Needs) {
+        let mode = grant.mode;
         // Dead breakers leave nothing to tidy up.
         let abandoned = self.facts.abandoned() && !LockName::is_reserved(self.name.as_bytes());
         let hold = self.queue.hold(handle).expect("it has been admitted");
@@ -104,7 +98,11 @@ impl Lock {
         {
             needs.stale |= 1 << sector;
         }
-        let grant = Grant { mode, token, abandoned, value: self.facts.value };
+        let grant = Grant { abandoned, value: self.facts.value, ..grant };
+        if !cx.is_breakers_row(handle.row) {
+            cx.traffic.count(grant.route);
+        }
+        self.announce(cx, mode, holder, Change::Granted(grant));
         cx.answer(handle, Action::Granted(handle, grant));
     }
 
@@ -132,7 +130,7 @@ impl Lock {
             match (cx.tokens.draw(), duty, hold.then) {
                 (Some(token), Some(duty), _) => self.record(&hold, duty, token, needs),
                 (Some(token), None, Some(Then::Lower(mode))) => {
-                    self.enter(cx, hold.handle, mode, token, needs);
+                    self.enter(cx, hold.handle, Grant { mode, token, ..Grant::default() }, needs);
                 }
                 _ => needs.attention = true,
             }
@@ -141,7 +139,8 @@ impl Lock {
     }
 
     fn end_hold(&mut self, cx: &mut Context, index: usize) {
-        let Hold { handle, holder, .. } = self.queue.holds.remove(index);
+        let Hold { handle, mode, holder, .. } = self.queue.holds.remove(index);
+        self.announce(cx, mode, holder, Change::Released { is_abandoned: self.facts.abandoned() });
         if self.queue.holds.is_empty() {
             self.show(cx, holder);
         }

@@ -15,7 +15,10 @@ use super::holding::Records;
 use super::queue::{Hold, Obstacle, Queue, Then, Waiter};
 use crate::context::Context;
 use crate::format::{Claim, ClaimState, Want};
-use crate::{Action, Facts, Handle, Holder, Instant, LockName, Mode, Refusal, Slot, Ticket};
+use crate::{
+    Action, Change, Facts, Grant, Handle, Holder, Instant, LockName, LockNews, Mode, Refusal,
+    Report, Route, Slot, Ticket,
+};
 
 /// What a lock needs of its row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -131,8 +134,23 @@ impl Lock {
             Mode::Null => Ticket { is_new: false, time: 0, slot: cx.me.slot },
             _ => draw_ticket(cx, true),
         };
-        self.queue.enqueue(Waiter { handle, mode, ticket, is_try, holder });
+        let (since, route) = (cx.now, Route::Reuse);
+        self.enqueue(cx, Waiter { handle, mode, ticket, is_try, holder, since, route });
+    }
+
+    fn enqueue(&mut self, cx: &mut Context, waiter: Waiter) {
+        self.announce(cx, waiter.mode, waiter.holder, Change::Requested);
+        self.queue.enqueue(waiter);
         self.shown.is_stale = true;
+    }
+
+    /// Tells whoever watches this host.
+    #[inline]
+    pub fn announce(&self, cx: &mut Context, mode: Mode, holder: Holder, change: Change) {
+        if cx.is_watched && !LockName::is_reserved(self.name.as_bytes()) {
+            let news = LockNews { name: self.name.clone(), mode, holder, change };
+            cx.actions.push_back(Action::Report(Report::Lock(Box::new(news))));
+        }
     }
 
     pub fn convert(
@@ -147,8 +165,8 @@ impl Lock {
             hold.then = Some(Then::Lower(mode));
         } else {
             let (holder, ticket) = (hold.holder, draw_ticket(cx, false));
-            self.queue.enqueue(Waiter { handle, mode, ticket, is_try, holder });
-            self.shown.is_stale = true;
+            let (since, route) = (cx.now, Route::Reuse);
+            self.enqueue(cx, Waiter { handle, mode, ticket, is_try, holder, since, route });
         }
         Ok(())
     }
@@ -165,7 +183,8 @@ impl Lock {
 
     /// Ends the wait of `handle`, if it waits.
     pub fn refuse(&mut self, cx: &mut Context, handle: Handle, refusal: Refusal) {
-        if self.queue.take_waiter(handle).is_some() {
+        if let Some(waiter) = self.queue.take_waiter(handle) {
+            self.announce(cx, waiter.mode, waiter.holder, Change::Refused(refusal));
             (self.idle_since, self.shown.is_stale) = (cx.now, true);
             cx.answer(handle, Action::Refused(handle, refusal));
         }
@@ -230,14 +249,20 @@ impl Lock {
         let may_enter = self.allowances.cover(waiter.mode)
             && self.queue.obstacle_for(&waiter) == Obstacle::None
             && self.queue.outranking(&waiter).next().is_none();
-        let Some(token) = may_enter.then(|| cx.tokens.draw()).flatten() else { return false };
-        let Waiter { handle, mode, holder, .. } = waiter;
+        let Waiter { handle, mode, holder, since, route, .. } = waiter;
+        let Some(token) = may_enter.then(|| cx.tokens.draw()).flatten() else {
+            if !self.allowances.cover(mode) {
+                self.queue.waiters[0].route = route.held_up(self.allowances.rivals_are_known(mode));
+            }
+            return false;
+        };
         self.queue.waiters.pop_front();
         if self.queue.hold(handle).is_none() {
             let hold = Hold { handle, mode, holder, was_told: false, setting: None, then: None };
             self.queue.holds.push(hold);
         }
-        self.enter(cx, handle, mode, token, needs);
+        let grant = Grant { mode, token, route, waited: cx.now - since, ..Grant::default() };
+        self.enter(cx, handle, grant, needs);
         true
     }
 

@@ -25,7 +25,7 @@ use crate::context::Context;
 use crate::format::WantedRows;
 use crate::{
     Action, COUNTER_MAX, Ending, Handle, Holder, HostId, Instant, IoResult, Message, Mode, Refusal,
-    Says, Value,
+    Says, Value, Waiting,
 };
 
 /// With many rows to poll, a host reads about one in this time.
@@ -185,6 +185,12 @@ impl Table {
 
     pub fn has_waiters(&self) -> bool {
         self.attentive.iter().any(|number| self.rows[number].has_waiters())
+    }
+
+    pub fn waiting(&self, now: Instant) -> impl Iterator<Item = Waiting<'_>> {
+        let is_busy =
+            |(number, row): &(&u32, &Row)| self.attentive.contains(number) || row.is_reading();
+        self.rows.iter().filter(is_busy).flat_map(move |(_, row)| row.waiting(now))
     }
 
     pub fn leave(&mut self, cx: &mut Context) {

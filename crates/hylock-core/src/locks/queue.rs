@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use crate::format::Want;
-use crate::{Ending, Handle, Holder, HostId, Instant, Mode, Ticket, Value};
+use crate::{Ending, Handle, Holder, HostId, Instant, Mode, Route, Ticket, Value};
 
 /// What a hold turns into once the writes that it owes have completed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -38,6 +38,9 @@ pub(super) struct Waiter {
     pub ticket: Ticket,
     pub is_try: bool,
     pub holder: Holder,
+    pub since: Instant,
+    /// What has held it up so far.
+    pub route: Route,
 }
 
 /// A rival's request, to be granted unasked as soon as nothing here stands in its way.

@@ -10,7 +10,7 @@ use super::own_cell::{OwnCell, Write, all_sectors, find_or_add};
 use super::sighting::RowView;
 use crate::context::Context;
 use crate::format::{RowImage, RowLayout};
-use crate::{Handle, Instant, IoResult, Purpose, Refusal};
+use crate::{Handle, Instant, IoResult, LockName, Purpose, Refusal, Waiting};
 
 /// Reads that follow each other at once, before the pauses begin to double from the shortest.
 const PROMPT_READS: u32 = 2;
@@ -96,6 +96,22 @@ impl Row {
 
     pub fn has_waiters(&self) -> bool {
         self.locks.iter().any(|lock| !lock.queue.waiters.is_empty())
+    }
+
+    pub fn is_reading(&self) -> bool {
+        self.needs.read || self.reading.is_some()
+    }
+
+    pub fn waiting(&self, now: Instant) -> impl Iterator<Item = Waiting<'_>> {
+        let locks = self.locks.iter().filter(|it| !LockName::is_reserved(it.name.as_bytes()));
+        locks.flat_map(move |lock| {
+            lock.queue.waiters.iter().map(move |it| Waiting {
+                name: lock.name.as_bytes(),
+                mode: it.mode,
+                holder: it.holder,
+                waited: now - it.since,
+            })
+        })
     }
 
     pub fn into_locks(self) -> Vec<Lock> {

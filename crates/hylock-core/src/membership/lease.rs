@@ -238,6 +238,7 @@ impl Lease {
             pace: self.pacer.pace,
             switches: self.pacer.switches,
             switched_at: self.pacer.switched_at,
+            traffic: cx.traffic,
             may_witness: self.may_witness(cx),
             wants_repair: cx.wants_repair_until > now,
             witnesses: self.witnesses.pulse_started(),

@@ -144,6 +144,7 @@ pub fn heartbeat() -> Heartbeat {
         pace: Pace { is_overloaded: true, is_slow: false, channel: Channel::Network },
         switches: 14,
         switched_at: 15,
+        traffic: Default::default(),
         wants_repair: true,
         witnesses: vec![HostId { slot: 5, generation: 6 }],
         accusations: vec![Accusation { host: HostId { slot: 7, generation: 8 }, pulse: 9 }],

@@ -22,6 +22,7 @@ mod records;
 mod room;
 mod stage;
 mod tokens;
+mod traffic;
 mod traps;
 mod tries;
 mod values;

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use hylock_core::format::{Accusation, Release};
-use hylock_core::{Channel, HostId, Slot, Standing};
+use hylock_core::{Channel, HostId, Slot, Standing, Traffic};
 
 use super::Occupant;
 use super::watch::Watch;
@@ -42,6 +42,8 @@ pub struct HostStatus {
     pub switches: u32,
     /// When it last did, by its own clock.
     pub switched: Option<SystemTime>,
+    /// What it had granted when it last wrote its heartbeat.
+    pub traffic: Traffic,
     /// The hosts whose answers keep its lease going through a stall of the storage.
     pub witnesses: Vec<Occupant>,
     /// Those of them that have seen it fall silent, and say so.
@@ -167,6 +169,7 @@ impl HostStatus {
             channel: heartbeat.pace.channel,
             switches: heartbeat.switches,
             switched: wall_time(heartbeat.switched_at),
+            traffic: heartbeat.traffic,
             witnesses: witnesses.collect(),
             accusers,
             journal: journal_of(&heartbeat.profile.journal, id),

@@ -5,8 +5,10 @@
 #![allow(unsafe_code)]
 #![warn(missing_docs)]
 
+mod exec;
 mod fork;
 mod fuse;
+pub mod handover;
 mod lineage;
 mod shared;
 pub mod signal;

@@ -13,6 +13,8 @@ mod address;
 mod connection;
 mod dialler;
 mod lobby;
+#[expect(dead_code, reason = "until a node can be suspended")]
+mod saved;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -107,6 +109,15 @@ impl Links {
         let network = address::network()?;
         let identity = Identity::generate()?;
         let (listener, contact) = address::listen(listen, network, identity.public_key())?;
+        Ok((Links::new(identity, listener, network, patience)?, contact))
+    }
+
+    fn new(
+        identity: Identity,
+        listener: TcpListener,
+        network: u64,
+        patience: Duration,
+    ) -> io::Result<Links> {
         let poll = Poll::new()?;
         let shared = Shared {
             identity,
@@ -118,7 +129,7 @@ impl Links {
             has_strangers: AtomicBool::new(false),
             should_retry_strangers: AtomicBool::new(false),
         };
-        Ok((Links { shared: Arc::new(shared), poll: Mutex::new(Some(poll)) }, contact))
+        Ok(Links { shared: Arc::new(shared), poll: Mutex::new(Some(poll)) })
     }
 
     /// Starts to accept and to dial, as `me`. Call it once.

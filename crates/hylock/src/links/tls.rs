@@ -26,6 +26,8 @@ type Verdict<T> = Result<T, rustls::Error>;
 
 /// A host's key pair. It lasts for one membership and never leaves memory.
 pub(super) struct Identity {
+    /// PKCS #8, for the program that takes over from this one.
+    pub secret: Vec<u8>,
     key: Arc<CertifiedKey>,
     provider: Arc<CryptoProvider>,
     server: Arc<ServerConfig>,
@@ -36,19 +38,24 @@ impl Identity {
         let pair =
             ring::signature::Ed25519KeyPair::generate_pkcs8(&ring::rand::SystemRandom::new())
                 .map_err(|_| io::Error::other("the system gave no random bytes for a key"))?;
-        let secret = sign::any_eddsa_type(&pair.as_ref().into()).map_err(io::Error::other)?;
-        let public = secret.public_key().expect("Ed25519 keys have a public half").to_vec();
-        Identity::from_key(CertifiedKey::new(vec![public.into()], secret))
+        Identity::from_secret(pair.as_ref().to_vec())
+    }
+
+    pub fn from_secret(secret: Vec<u8>) -> io::Result<Identity> {
+        let signer = sign::any_eddsa_type(&secret[..].into()).map_err(io::Error::other)?;
+        let public = signer.public_key().expect("Ed25519 keys have a public half").to_vec();
+        Identity::from_key(CertifiedKey::new(vec![public.into()], signer), secret)
     }
 
     /// Shows `public_key` without holding its secret half.
     #[cfg(test)]
     pub fn impostor(public_key: &[u8; 32]) -> io::Result<Identity> {
-        let secret = Identity::generate()?.key.key.clone();
-        Identity::from_key(CertifiedKey::new(vec![spki(public_key).to_vec().into()], secret))
+        let Identity { key, secret, .. } = Identity::generate()?;
+        let shown = vec![spki(public_key).to_vec().into()];
+        Identity::from_key(CertifiedKey::new(shown, key.key.clone()), secret)
     }
 
-    fn from_key(key: CertifiedKey) -> io::Result<Identity> {
+    fn from_key(key: CertifiedKey, secret: Vec<u8>) -> io::Result<Identity> {
         let key = Arc::new(key);
         #[expect(
             deprecated,
@@ -68,7 +75,7 @@ impl Identity {
             .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(key.clone())));
         server.session_storage = Arc::new(NoServerSessionStorage {});
         server.send_tls13_tickets = 0;
-        Ok(Identity { key, provider, server: Arc::new(server) })
+        Ok(Identity { secret, key, provider, server: Arc::new(server) })
     }
 
     pub fn public_key(&self) -> [u8; 32] {

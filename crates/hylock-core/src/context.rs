@@ -45,6 +45,7 @@ pub(crate) struct Context {
     /// Answers on reserved locks, which are the breaker's and not the driver's.
     pub breaker_answers: VecDeque<Action>,
     /// Each I/O in flight, and whether it is a write.
+    #[serde(with = "crate::saved::pairs")]
     in_flight: BTreeMap<Purpose, bool>,
     is_networked: bool,
     serial: u64,

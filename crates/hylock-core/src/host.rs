@@ -249,6 +249,22 @@ impl Host {
         });
     }
 
+    /// Goes on in a program that has read this host from [`saved`](crate::saved) bytes, and has
+    /// none of its links.
+    ///
+    /// The last program must have taken every action, and nothing that it did after saving may
+    /// have had any effect. I/O that it had not started is still owed; none may be under way.
+    pub fn resume(&mut self, now: Instant) {
+        self.step(now, |host| {
+            if let Some((table, cx)) = host.table() {
+                let members = cx.roster.members().map(|(member, _)| member);
+                let peers: Vec<HostId> = members.filter(|&member| member != cx.me).collect();
+                peers.into_iter().for_each(|peer| cx.send(peer, Message::Resumed));
+                table.ask_again(cx, |_| true);
+            }
+        });
+    }
+
     /// A hello named a host that the roster lacks.
     pub fn handle_stranger(&mut self, now: Instant) {
         self.step(now, |host| host.cx.scans.request(Duration::ZERO));

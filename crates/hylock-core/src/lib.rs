@@ -20,6 +20,7 @@ mod mode;
 mod overload;
 mod report;
 mod roster;
+pub mod saved;
 mod scans;
 mod time;
 mod tokens;

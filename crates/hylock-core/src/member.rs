@@ -119,6 +119,7 @@ impl Member {
             Message::Lock { .. } => self.table.handle_message(cx, from, message),
             Message::Beat(beat) => self.lease.hear_beat(cx, from, beat),
             Message::Ack { sent } => self.lease.hear_ack(cx, from, sent),
+            Message::Resumed => self.table.ask_again(cx, |rival| rival == from),
         }
     }
 

@@ -56,6 +56,8 @@ pub enum Message {
         /// From the beat that this answers.
         sent: Instant,
     },
+    /// My links closed because I was reloaded, and what was in them is lost. Ask again.
+    Resumed,
 }
 
 /// What a host sends its witnesses every beat, and everyone while it spares the disk.
@@ -81,7 +83,7 @@ impl Message {
         match self {
             Message::Lock { says, .. } => !matches!(says, Says::Ask { .. } | Says::Cancel),
             Message::Beat(_) => false,
-            Message::Ack { .. } => true,
+            Message::Ack { .. } | Message::Resumed => true,
         }
     }
 }
@@ -121,6 +123,7 @@ impl fmt::Display for Message {
                 return write!(f, "BEAT {} after pulse {}", beat.sequence, beat.completed);
             }
             Message::Ack { sent } => return write!(f, "ACK of {sent}"),
+            Message::Resumed => return write!(f, "RESUMED"),
         };
         write!(f, "{name} #{request} ")?;
         match says {

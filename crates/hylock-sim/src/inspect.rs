@@ -46,7 +46,7 @@ impl Counts {
         *match message {
             Message::Lock { .. } => &mut self.lock_messages,
             Message::Beat(_) => &mut self.beats,
-            Message::Ack { .. } => &mut self.acks,
+            Message::Ack { .. } | Message::Resumed => &mut self.acks,
         } += 1;
     }
 }

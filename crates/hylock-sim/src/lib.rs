@@ -16,6 +16,7 @@ mod network;
 mod node;
 mod progress;
 mod rare;
+mod reloads;
 mod replays;
 mod stories;
 mod workload;

@@ -12,6 +12,7 @@ pub(crate) enum Fault {
     Strand,
     Leave,
     Pause,
+    Reload,
     StallStorage,
     StallWrites,
     StallAnswers,
@@ -28,12 +29,13 @@ pub(crate) enum Fault {
 
 use Fault::*;
 
-pub(crate) const FAULTS: [Fault; 17] = [
+pub(crate) const FAULTS: [Fault; 18] = [
     Kill,
     Vanish,
     Strand,
     Leave,
     Pause,
+    Reload,
     StallStorage,
     StallWrites,
     StallAnswers,
@@ -49,8 +51,8 @@ pub(crate) const FAULTS: [Fault; 17] = [
 ];
 
 /// While the storage is sound, none of these may cost any host its lease.
-pub(crate) const GENTLE_FAULTS: [Fault; 6] =
-    [Leave, CutOneWay, Isolate, Saturate, JumpWallClock, DamageCell];
+pub(crate) const GENTLE_FAULTS: [Fault; 7] =
+    [Leave, Reload, CutOneWay, Isolate, Saturate, JumpWallClock, DamageCell];
 
 impl Chaos {
     pub(crate) fn inject(&mut self, sim: &mut Sim, fault: Fault) {
@@ -82,6 +84,12 @@ impl Chaos {
                 sim.notices.push_back(Notice::Node(node));
             }
             Pause => sim.pause(node, span),
+            Reload => {
+                // The daemon begins only with most of a lease in hand, but the machine may stall.
+                let is_slow = !sim.is_gentle && sim.dice.chance(0.1);
+                let gap = if is_slow { span } else { sim.dice.span(BEAT / 1000, BEAT / 4) };
+                sim.reload(node, gap);
+            }
             StallStorage => sim.stall_storage(machine, span),
             StallWrites | StallAnswers => {
                 sim.note(None, format_args!("FAULT: {fault:?} of machine {machine} for {span:?}"));

@@ -13,6 +13,7 @@ use hylock_core::{
 use crate::checker::Violation;
 use crate::clients::ClientId;
 use crate::inspect::Counts;
+use crate::reloads::Reload;
 use crate::world::{Event, Input, MachineId, Notice, Sim};
 
 pub type NodeId = usize;
@@ -40,6 +41,9 @@ pub struct Node {
     pub join_error: Option<JoinError>,
     pub has_cleared_marks: bool,
     pub counts: Counts,
+    /// How often a new program has taken it over.
+    pub reloads: u32,
+    pub(crate) reload: Option<Reload>,
     /// What it has logged, and the true time of each line.
     pub reports: Vec<(Instant, Report)>,
     /// The last one that its guard was told, by its machine's clock.
@@ -105,6 +109,8 @@ impl Sim {
             join_error: None,
             has_cleared_marks: false,
             counts: Counts::default(),
+            reloads: 0,
+            reload: None,
             reports: Vec::new(),
             deadline: None,
             host: Some(Box::new(host)),
@@ -142,6 +148,9 @@ impl Sim {
         let paused_until = self.nodes[node].paused_until;
         if self.nodes[node].host.is_none() {
             return self.input_after_exit(node, input);
+        }
+        if matches!(input, Input::Message { .. }) && self.is_between_programs(node) {
+            return;
         }
         if paused_until > self.now {
             // A process that wakes finds its events in any order, but each client's in sequence.
@@ -187,6 +196,7 @@ impl Sim {
             Input::ReplayEnded(dead, succeeded) => {
                 self.drive(node, |host, now| host.replay_ended(now, dead, succeeded));
             }
+            Input::ReloadDue => self.end_reload(node),
             Input::Leave => {
                 self.note(Some(node), format_args!("begins to leave"));
                 if self.nodes[node].life != Life::Lapsed {
@@ -220,6 +230,7 @@ impl Sim {
             self.schedule(at, Event::Node(node, Input::Timer));
         }
         self.require(if is_spinning { Err(Violation::Spin) } else { Ok(()) });
+        self.hand_over_if_quiet(node);
     }
 
     fn act(&mut self, node: NodeId, action: Action) {
@@ -233,7 +244,7 @@ impl Sim {
                 if purpose == Purpose::Pulse {
                     self.check_winner(node);
                 }
-                self.start_io(node, purpose, io);
+                self.start_or_hold_back(node, purpose, io);
             }
             Action::Send(to, message) => self.send(node, to, message),
             Action::Tenure(tenure) => state.tenure = Some(tenure),

@@ -40,6 +40,8 @@ rare! {
     Deadlock: "a conversion is deadlocked",
     RowFull: "a cell is full",
     Abandoned: "a grant says abandoned",
+    IoHandedOver: "a reload carries I/O that has not started",
+    ReloadRefused: "a reload is given up for I/O that hangs",
     ReplayCutShort: "a replay fails or is cut short",
     ReplayRepeated: "a journal is replayed a second time",
 }

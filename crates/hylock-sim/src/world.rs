@@ -114,6 +114,7 @@ pub(crate) enum Input {
     Call(ClientId, Call),
     ReplayEnded(HostId, bool),
     Leave,
+    ReloadDue,
 }
 
 /// Something that the teller of a story may want to act on.

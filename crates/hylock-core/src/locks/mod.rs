@@ -147,6 +147,14 @@ impl Table {
         }
     }
 
+    /// Makes each open request to these rivals anew, with its ticket, as it or its answer is lost.
+    pub fn ask_again(&mut self, cx: &mut Context, is_concerned: impl Fn(HostId) -> bool) {
+        for number in &self.attentive {
+            self.rows.get_mut(number).expect("it is attentive").forget_asks(&is_concerned);
+        }
+        self.revisit(cx, false);
+    }
+
     pub fn next_timer(&self) -> Instant {
         self.timers.first().map_or(Instant::NEVER, |(at, _)| *at)
     }

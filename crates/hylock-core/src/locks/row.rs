@@ -10,7 +10,7 @@ use super::own_cell::{OwnCell, Write, all_sectors, find_or_add};
 use super::sighting::RowView;
 use crate::context::Context;
 use crate::format::{RowImage, RowLayout};
-use crate::{Handle, Instant, IoResult, LockName, Purpose, Refusal, Waiting};
+use crate::{Handle, HostId, Instant, IoResult, LockName, Purpose, Refusal, Waiting};
 
 /// Reads that follow each other at once, before the pauses begin to double from the shortest.
 const PROMPT_READS: u32 = 2;
@@ -158,6 +158,11 @@ impl Row {
         if may_have_evicted || lock.is_empty() {
             self.locks.retain(|lock| !lock.is_empty());
         }
+    }
+
+    pub fn forget_asks(&mut self, is_concerned: impl Fn(HostId) -> bool) {
+        let rivals = self.locks.iter_mut().flat_map(|lock| lock.allowances.rivals_mut());
+        rivals.filter(|rival| is_concerned(rival.host)).for_each(|rival| rival.ask = None);
     }
 
     /// Works out afresh what every lock needs.

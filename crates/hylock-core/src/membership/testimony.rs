@@ -22,6 +22,7 @@ struct Record {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Testimony {
+    #[serde(with = "crate::saved::pairs")]
     records: BTreeMap<HostId, Record>,
 }
 

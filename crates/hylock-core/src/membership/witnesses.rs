@@ -30,6 +30,7 @@ pub(super) struct Witnesses {
     /// Those of the last completed pulse, and then those of the pulses started since, if any.
     published: Vec<Vec<HostId>>,
     is_unsettled: bool,
+    #[serde(with = "crate::saved::pairs")]
     acks: BTreeMap<HostId, Ack>,
     leavers: BTreeSet<HostId>,
     /// Moves on while seats are empty, so that hosts out of reach do not hide the others.

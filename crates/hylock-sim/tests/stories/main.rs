@@ -19,6 +19,7 @@ mod overload;
 mod props;
 mod races;
 mod records;
+mod reloads;
 mod room;
 mod stage;
 mod tokens;

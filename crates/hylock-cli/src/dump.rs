@@ -158,8 +158,12 @@ fn cell(sector: &CellSector<'_>) -> Vec<String> {
 
 fn claim(it: &Claim) -> [(&'static str, String); 9] {
     let want = it.want.map(|want| {
-        let flags =
-            [(!want.ticket.is_new, ",converts"), (want.by_disk, ",by-disk"), (want.is_try, ",try")];
+        let flags = [
+            (want.ticket.rank == hylock_core::Rank::Conversion, ",converts"),
+            (want.ticket.rank == hylock_core::Rank::Eviction, ",evicts"),
+            (want.by_disk, ",by-disk"),
+            (want.is_try, ",try"),
+        ];
         let flags: String = flags.into_iter().filter(|flag| flag.0).map(|flag| flag.1).collect();
         format!("{}{flags}", want.mode)
     });

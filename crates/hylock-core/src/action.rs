@@ -115,6 +115,15 @@ pub enum Ending {
     Unrepaired,
 }
 
+/// What others want of a hold that is in their way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Demand {
+    /// They wait for it.
+    Waiting,
+    /// One asks for its holder to be stopped.
+    Eviction,
+}
+
 /// Why a lease is over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error, Serialize, Deserialize)]
 pub enum Lapse {
@@ -145,6 +154,12 @@ pub enum Lapse {
     /// The guard is gone or has fired.
     #[error("this host's guard process ended")]
     GuardLost,
+    /// The daemon that served this process is gone.
+    #[error("the daemon that served this process ended")]
+    DaemonLost,
+    /// Only one hold is over: a request asked for its holder to be stopped.
+    #[error("its holder was evicted")]
+    Evicted,
 }
 
 /// Why no slot could be had.

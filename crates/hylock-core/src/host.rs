@@ -15,7 +15,7 @@ use crate::member::{Member, Progress};
 use crate::membership::{Joiner, Joining};
 use crate::{
     Action, Config, Ending, Handle, HostId, Instant, IoResult, JoinError, Lapse, Load, Message,
-    Mode, NAME_MAX, Purpose, Refusal, Request, Roster, Step, Stopper, Tenure, Value, Waiting,
+    Mode, NAME_MAX, Purpose, Rank, Refusal, Request, Roster, Step, Stopper, Tenure, Value, Waiting,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -92,12 +92,22 @@ impl Host {
 
     /// Asks for a lock. Answered by `Granted` or `Refused`.
     pub fn lock(&mut self, now: Instant, request: Request<'_>) -> Handle {
+        self.ask(now, request, Rank::New)
+    }
+
+    /// The same, but ahead of every waiter, and with holders in the way told to be stopped. Like
+    /// any request it is granted only once they have been released, and a try stops nobody.
+    pub fn evict(&mut self, now: Instant, request: Request<'_>) -> Handle {
+        self.ask(now, request, Rank::Eviction)
+    }
+
+    fn ask(&mut self, now: Instant, request: Request<'_>, rank: Rank) -> Handle {
         self.step(now, |host| {
             let Request { name, mode, is_try, holder } = request;
             let refusal = match host.table() {
                 _ if !(1..=NAME_MAX).contains(&name.len()) => Refusal::BadName,
                 Some((table, cx)) if !cx.is_leaving => {
-                    return table.lock(cx, name.as_bytes(), mode, is_try, holder);
+                    return table.lock(cx, name.as_bytes(), mode, is_try, rank, holder);
                 }
                 _ => Refusal::NoLease,
             };

@@ -35,11 +35,22 @@ impl fmt::Display for Uuid {
     }
 }
 
+/// The kinds of request, in the order in which they are served.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Rank {
+    /// It asks holders to be stopped. Behind other waiters, it would stop each of them in turn.
+    Eviction,
+    /// It comes from a holder.
+    Conversion,
+    /// Any other.
+    New,
+}
+
 /// A place in the one queue that all hosts agree on. The lowest goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Ticket {
-    /// False for a conversion, which therefore outranks every new request.
-    pub is_new: bool,
+    /// What kind of request it is.
+    pub rank: Rank,
     /// Lamport time.
     pub time: u64,
     /// The asker's, to break ties.

@@ -27,12 +27,12 @@ mod tokens;
 mod traffic;
 
 pub use action::{
-    Action, Config, Ending, Grant, Handle, Holder, JoinError, Lapse, Refusal, Replay, Request,
-    TOKEN_WINDOW, Tenure,
+    Action, Config, Demand, Ending, Grant, Handle, Holder, JoinError, Lapse, Refusal, Replay,
+    Request, TOKEN_WINDOW, Tenure,
 };
 pub use host::Host;
 pub use ids::{
-    Bytes, HostId, LABEL_MAX, Label, LockName, NAME_MAX, Slot, Ticket, Uuid, VALUE_MAX, Value,
+    Bytes, HostId, LABEL_MAX, Label, LockName, NAME_MAX, Rank, Slot, Ticket, Uuid, VALUE_MAX, Value,
 };
 pub use io::{Io, IoFailed, IoResult, Purpose, Step};
 pub use membership::{Stopper, forget};

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Instant, LockName, Mode, Ticket, Value};
+use crate::{Instant, LockName, Mode, Rank, Ticket, Value};
 
 /// What one holder of a lock must know of those before it. Each part only ever rises.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -129,7 +129,11 @@ impl fmt::Display for Message {
         match says {
             Says::Ask { mode, ticket, is_try } => {
                 let verb = if *is_try { "TRY" } else { "ASK" };
-                let kind = if ticket.is_new { "" } else { " converting" };
+                let kind = match ticket.rank {
+                    Rank::Eviction => " evicting",
+                    Rank::Conversion => " converting",
+                    Rank::New => "",
+                };
                 write!(f, "{verb} {mode}{kind} ticket {}", ticket.time)
             }
             Says::Cancel => write!(f, "CANCEL"),

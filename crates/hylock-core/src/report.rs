@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{HostId, LockNews, Pace};
+use crate::{Demand, Handle, HostId, LockNews, Pace};
 
 /// Something worth a line in a log.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -28,6 +28,8 @@ pub enum Report {
     CannotReplay(HostId),
     /// This host has written CLEAR for that one.
     Cleared(HostId),
+    /// Someone waits for this hold. Each demand is told at most once after a grant.
+    Wanted(Handle, Demand),
     /// Only while the host is [watched](crate::Host::watch).
     Lock(Box<LockNews>),
 }
@@ -50,6 +52,7 @@ impl Report {
                 format!("this host's witnesses are {}", names.join(", "))
             }
             Report::Lock(news) => format!("{}: {:?}", news.name, news.change),
+            Report::Wanted(_, demand) => format!("a hold is wanted: {demand:?}"),
             Report::RidingThrough => "the storage takes no heartbeat; riding through".into(),
             Report::RodeThrough(gap) => format!("the storage is back after {gap:.1?}"),
             Report::Accusing(host) => {

@@ -1,7 +1,8 @@
 //! Programs that use locks. Each call and each answer passes the checker.
 
 use hylock_core::{
-    Action, Ending, Grant, Handle, Holder, Instant, Label, Mode, Refusal, Request, Value,
+    Action, Demand, Ending, Grant, Handle, Holder, Host, Instant, Label, Mode, Refusal, Request,
+    Value,
 };
 
 use crate::node::NodeId;
@@ -12,6 +13,7 @@ pub type ClientId = usize;
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Call {
     Lock { mode: Mode, is_try: bool },
+    Evict { mode: Mode },
     Convert { mode: Mode, is_try: bool },
     SetValue(Value),
     Cancel,
@@ -31,6 +33,8 @@ pub struct Client {
     pub grant: Option<(Grant, Instant)>,
     /// Why its last call failed.
     pub refusal: Option<Refusal>,
+    /// What it has been told that others want of it.
+    pub demands: Vec<Demand>,
     /// When it stopped working.
     pub stopped_at: Option<Instant>,
     /// It was stopped, or its host ended, before it let go.
@@ -56,6 +60,11 @@ impl Sim {
     /// Asks for a lock, unless it is in use.
     pub fn request_try(&mut self, node: NodeId, name: &str, mode: Mode) -> ClientId {
         self.new_client(node, name, Call::Lock { mode, is_try: true })
+    }
+
+    /// Asks for a lock ahead of every waiter, and for its holders to be stopped.
+    pub fn evict(&mut self, node: NodeId, name: &str, mode: Mode) -> ClientId {
+        self.new_client(node, name, Call::Evict { mode })
     }
 
     pub fn convert(&mut self, client: ClientId, mode: Mode, is_try: bool) {
@@ -137,6 +146,7 @@ impl Sim {
             is_waiting: false,
             grant: None,
             refusal: None,
+            demands: Vec::new(),
             stopped_at: None,
             was_lost: false,
             handle: None,
@@ -162,10 +172,12 @@ impl Sim {
         let state = &mut self.nodes[node];
         let host = state.host.as_mut().expect("it runs");
         match (call, handle.filter(|handle| state.clients.contains_key(handle))) {
-            (Call::Lock { mode, is_try }, _) => {
+            (Call::Lock { mode, .. } | Call::Evict { mode }, _) => {
+                let is_try = matches!(call, Call::Lock { is_try: true, .. });
+                let ask = if matches!(call, Call::Evict { .. }) { Host::evict } else { Host::lock };
                 let label = Label::truncating(&"client-".repeat(client % 6));
                 let holder = Holder { pid: client as u32, label };
-                let handle = host.lock(now, Request { name: &name, mode, is_try, holder });
+                let handle = ask(host, now, Request { name: &name, mode, is_try, holder });
                 state.clients.insert(handle, client);
                 self.clients[client].handle = Some(handle);
             }
@@ -179,6 +191,11 @@ impl Sim {
             }
         }
         self.act_on_all(node);
+    }
+
+    pub(crate) fn tell_client(&mut self, node: NodeId, handle: Handle, demand: Demand) {
+        let client = *self.nodes[node].clients.get(&handle).expect("a dead handle was wanted");
+        self.clients[client].demands.push(demand);
     }
 
     pub(crate) fn answer_client(&mut self, node: NodeId, answer: Action) {

@@ -264,6 +264,9 @@ impl Sim {
             | Action::Released(_) => {
                 self.answer_client(node, action);
             }
+            Action::Report(Report::Wanted(handle, demand)) => {
+                self.tell_client(node, handle, demand)
+            }
             Action::Report(report) => state.reports.push((self.now, report)),
             Action::Replay(replay) => self.start_replay(node, replay.host),
             Action::MarksCleared => state.has_cleared_marks = true,

@@ -119,7 +119,11 @@ impl Workload {
                 };
                 self.requests_left -= 1;
                 let name = &self.names[sim.dice.below(self.names.len())];
-                let request = if is_try { Sim::request_try } else { Sim::request };
+                let request = match is_try {
+                    true => Sim::request_try,
+                    false if sim.dice.chance(self.convert_odds / 4.0) => Sim::evict,
+                    false => Sim::request,
+                };
                 let client = request(sim, node, name, mode);
                 self.by_client.insert(client, agent);
                 self.agents[agent].client = Some(client);

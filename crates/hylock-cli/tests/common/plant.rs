@@ -134,7 +134,7 @@ pub fn claim(state: ClaimState, mode: Mode, pid: u32) -> Claim {
 
 /// A wait for `mode`, with a ticket of this Lamport `time`.
 pub fn want(mode: Mode, time: u64) -> Option<Want> {
-    let ticket = Ticket { is_new: true, time, slot: 0 };
+    let ticket = Ticket { rank: hylock_core::Rank::New, time, slot: 0 };
     Some(Want { mode, ticket, by_disk: false, is_try: false })
 }
 

@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 use super::Damage;
 use super::heartbeat::front;
 use super::sector::{counter, split, variant};
-use crate::{Facts, Holder, Mode, Slot, Ticket, VALUE_MAX, Value};
+use crate::{Facts, Holder, Mode, Rank, Slot, Ticket, VALUE_MAX, Value};
 
 /// For display: what a host was doing with a lock, up to a beat ago.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -109,6 +109,7 @@ const WANTS: u8 = 1;
 const CONVERTS: u8 = 2;
 const BY_DISK: u8 = 4;
 const IS_TRY: u8 = 8;
+const EVICTS: u8 = 16;
 
 /// The label follows.
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
@@ -148,7 +149,8 @@ impl Entry {
             Entry::Claim(claim) => {
                 let flags = |want: Want| {
                     WANTS
-                        | (u8::from(!want.ticket.is_new) * CONVERTS)
+                        | (u8::from(want.ticket.rank == Rank::Conversion) * CONVERTS)
+                        | (u8::from(want.ticket.rank == Rank::Eviction) * EVICTS)
                         | (u8::from(want.by_disk) * BY_DISK)
                         | (u8::from(want.is_try) * IS_TRY)
                 };
@@ -219,9 +221,15 @@ impl RawClaim {
     fn claim(&self, slot: Slot, label: &[u8]) -> Result<Claim, Damage> {
         use ClaimState::{Free, HandedOn, Locked, Managed, Requested};
         let time = counter(self.time)?;
+        let rank = match self.flags & (CONVERTS | EVICTS) {
+            0 => Rank::New,
+            CONVERTS => Rank::Conversion,
+            EVICTS => Rank::Eviction,
+            _ => return Err(Damage::Malformed),
+        };
         let want = Want {
             mode: variant(&Mode::ALL, self.wanted)?,
-            ticket: Ticket { is_new: self.flags & CONVERTS == 0, time, slot },
+            ticket: Ticket { rank, time, slot },
             by_disk: self.flags & BY_DISK != 0,
             is_try: self.flags & IS_TRY != 0,
         };

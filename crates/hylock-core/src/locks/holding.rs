@@ -86,7 +86,7 @@ impl Lock {
         // Dead breakers leave nothing to tidy up.
         let abandoned = self.facts.abandoned() && !LockName::is_reserved(self.name.as_bytes());
         let hold = self.queue.hold(handle).expect("it has been admitted");
-        (hold.mode, hold.was_told, hold.then) = (mode, abandoned, None);
+        (hold.mode, hold.was_told, hold.demand, hold.then) = (mode, abandoned, None, None);
         let holder = hold.holder;
         self.show(cx, holder);
         self.shown.held = Some(mode);

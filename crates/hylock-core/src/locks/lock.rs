@@ -16,7 +16,7 @@ use super::queue::{Hold, Obstacle, Queue, Then, Waiter};
 use crate::context::Context;
 use crate::format::{Claim, ClaimState, Want};
 use crate::{
-    Action, Change, Facts, Grant, Handle, Holder, Instant, LockName, LockNews, Mode, Refusal,
+    Action, Change, Facts, Grant, Handle, Holder, Instant, LockName, LockNews, Mode, Rank, Refusal,
     Report, Route, Slot, Ticket,
 };
 
@@ -124,6 +124,7 @@ impl Lock {
         handle: Handle,
         mode: Mode,
         is_try: bool,
+        rank: Rank,
         holder: Holder,
     ) {
         if !self.queue.has_clients() {
@@ -131,8 +132,8 @@ impl Lock {
         }
         // Null keeps nobody out, so it need not queue.
         let ticket = match mode {
-            Mode::Null => Ticket { is_new: false, time: 0, slot: cx.me.slot },
-            _ => draw_ticket(cx, true),
+            Mode::Null => Ticket { rank: Rank::Conversion, time: 0, slot: cx.me.slot },
+            _ => draw_ticket(cx, rank),
         };
         let (since, route) = (cx.now, Route::Reuse);
         self.enqueue(cx, Waiter { handle, mode, ticket, is_try, holder, since, route });
@@ -164,7 +165,7 @@ impl Lock {
         if hold.mode.covers(mode) {
             hold.then = Some(Then::Lower(mode));
         } else {
-            let (holder, ticket) = (hold.holder, draw_ticket(cx, false));
+            let (holder, ticket) = (hold.holder, draw_ticket(cx, Rank::Conversion));
             let (since, route) = (cx.now, Route::Reuse);
             self.enqueue(cx, Waiter { handle, mode, ticket, is_try, holder, since, route });
         }
@@ -235,6 +236,7 @@ impl Lock {
                 break;
             }
         }
+        self.queue.tell_holders(cx);
         self.drop_spent_mark(needs);
         if self.stake.is_some() {
             self.ask_rivals(cx, needs);
@@ -258,7 +260,15 @@ impl Lock {
         };
         self.queue.waiters.pop_front();
         if self.queue.hold(handle).is_none() {
-            let hold = Hold { handle, mode, holder, was_told: false, setting: None, then: None };
+            let hold = Hold {
+                handle,
+                mode,
+                holder,
+                was_told: false,
+                demand: None,
+                setting: None,
+                then: None,
+            };
             self.queue.holds.push(hold);
         }
         let grant = Grant { mode, token, route, waited: cx.now - since, ..Grant::default() };
@@ -374,7 +384,7 @@ impl Lock {
     }
 }
 
-pub(super) fn draw_ticket(cx: &mut Context, is_new: bool) -> Ticket {
+pub(super) fn draw_ticket(cx: &mut Context, rank: Rank) -> Ticket {
     cx.lamport += 1;
-    Ticket { is_new, time: cx.lamport, slot: cx.me.slot }
+    Ticket { rank, time: cx.lamport, slot: cx.me.slot }
 }

@@ -7,6 +7,7 @@
 mod allowance;
 mod asking;
 mod damage;
+mod demand;
 mod holding;
 mod lock;
 mod own_cell;
@@ -24,8 +25,8 @@ use self::row::Row;
 use crate::context::Context;
 use crate::format::WantedRows;
 use crate::{
-    Action, COUNTER_MAX, Ending, Handle, Holder, HostId, Instant, IoResult, Message, Mode, Refusal,
-    Says, Value, Waiting,
+    Action, COUNTER_MAX, Ending, Handle, Holder, HostId, Instant, IoResult, Message, Mode, Rank,
+    Refusal, Says, Value, Waiting,
 };
 
 /// With many rows to poll, a host reads about one in this time.
@@ -51,12 +52,13 @@ impl Table {
         name: &[u8],
         mode: Mode,
         is_try: bool,
+        rank: Rank,
         holder: Holder,
     ) -> Handle {
         let handle = Handle { row: cx.layout.row_of(name), serial: cx.next_serial() };
         self.in_row(cx, handle.row, |row, cx| {
             let index = row.find_or_add(name);
-            row.change(cx, index, |lock, cx| lock.request(cx, handle, mode, is_try, holder));
+            row.change(cx, index, |lock, cx| lock.request(cx, handle, mode, is_try, rank, holder));
         });
         handle
     }

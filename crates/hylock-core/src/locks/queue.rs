@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use crate::format::Want;
-use crate::{Ending, Handle, Holder, HostId, Instant, Mode, Route, Ticket, Value};
+use crate::{Demand, Ending, Handle, Holder, HostId, Instant, Mode, Rank, Route, Ticket, Value};
 
 /// What a hold turns into once the writes that it owes have completed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub(super) struct Hold {
     pub holder: Holder,
     /// It was told that the lock is abandoned.
     pub was_told: bool,
+    /// The most that it has been told of since its last grant.
+    pub demand: Option<Demand>,
     /// A value that is not durable yet.
     pub setting: Option<Value>,
     pub then: Option<Then>,
@@ -141,19 +143,25 @@ impl Queue {
         self.disk_wants.iter().filter(move |(_, want)| is_ahead(want)).map(|(host, _)| *host)
     }
 
+    /// Every request that waits, here or elsewhere, other than tries.
+    pub fn requests(&self) -> impl Iterator<Item = (Option<Handle>, Mode, Ticket)> {
+        let local = self.waiters.iter().map(|it| (Some(it.handle), it.mode, it.ticket, it.is_try));
+        let linked = self.deferred.iter().map(|it| (None, it.mode, it.ticket, it.is_try));
+        let by_disk = self.disk_wants.iter().map(|(_, it)| (None, it.mode, it.ticket, it.is_try));
+        let all = local.chain(linked).chain(by_disk);
+        all.filter_map(|(handle, mode, ticket, is_try)| (!is_try).then_some((handle, mode, ticket)))
+    }
+
     /// A conversion that waits behind an earlier one, which waits for its hold.
     pub fn deadlocked(&self) -> Option<Handle> {
-        let conversions = || self.waiters.iter().take_while(|waiter| !waiter.ticket.is_new);
+        let conversions =
+            || self.waiters.iter().take_while(|waiter| waiter.ticket.rank != Rank::New);
         let is_deadlocked = |later: &&Waiter| {
             let Some(hold) = self.holds.iter().find(|hold| hold.handle == later.handle) else {
                 return false;
             };
-            let local = conversions().map(|it| (it.ticket, it.mode, it.is_try));
-            let linked = self.deferred.iter().map(|it| (it.ticket, it.mode, it.is_try));
-            let by_disk = self.disk_wants.iter().map(|(_, it)| (it.ticket, it.mode, it.is_try));
-            local.chain(linked).chain(by_disk).any(|(ticket, mode, is_try)| {
-                !is_try && ticket < later.ticket && mode.conflicts_with(hold.mode)
-            })
+            self.requests()
+                .any(|(_, mode, ticket)| ticket < later.ticket && mode.conflicts_with(hold.mode))
         };
         conversions().find(is_deadlocked).map(|waiter| waiter.handle)
     }

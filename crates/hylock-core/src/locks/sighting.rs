@@ -88,7 +88,7 @@ impl Lock {
         let is_early = self.queue.waiters.iter().any(|waiter| waiter.ticket.time <= others_time);
         if !std::mem::replace(&mut stake.is_oriented, true) && is_early {
             for waiter in &mut self.queue.waiters {
-                waiter.ticket = draw_ticket(cx, waiter.ticket.is_new);
+                waiter.ticket = draw_ticket(cx, waiter.ticket.rank);
             }
             // The next newcomer must see them, if they have to wait.
             let must_wait = |mode| !self.allowances.cover(mode);

@@ -11,8 +11,8 @@ use crate::context::Context;
 use crate::format::{Release, Stage, Verdict};
 use crate::locks::Table;
 use crate::{
-    Action, Ending, Handle, Holder, HostId, Instant, LockName, Mode, Purpose, Replay, Report, Slot,
-    Standing,
+    Action, Ending, Handle, Holder, HostId, Instant, LockName, Mode, Purpose, Rank, Replay, Report,
+    Slot, Standing,
 };
 
 /// How many hosts take turns before all the rest try at once.
@@ -93,7 +93,8 @@ impl Breaker {
                 _ if cx.is_leaving => self.close(cx, table, slot),
                 Case::Queued(at) | Case::Resting(at) if at <= cx.now => {
                     let (name, holder) = (LockName::for_breaking(slot), Holder::default());
-                    let handle = table.lock(cx, name.as_bytes(), Mode::Exclusive, false, holder);
+                    let handle =
+                        table.lock(cx, name.as_bytes(), Mode::Exclusive, false, Rank::New, holder);
                     self.cases.insert(slot, Case::Asking(handle));
                 }
                 _ => {}

@@ -151,7 +151,7 @@ prop_compose! {
     /// A claim as it could stand in the cell of `slot`.
     fn claim(slot: Slot)(
         (active, held) in (mode(), mode()),
-        want in option::of((mode(), any::<[bool; 3]>())),
+        want in option::of((mode(), any::<[bool; 4]>())),
         refuses in option::of((1..COUNTER_MAX, any::<Slot>())),
         (dead, time, since) in (counter(), counter(), any::<u64>()),
         state in select(&[
@@ -163,8 +163,9 @@ prop_compose! {
         ][..]),
         (pid, label) in (any::<u32>(), bytes()),
     ) -> Claim {
-        let want = want.map(|(mode, [is_new, by_disk, is_try])| {
-            Want { mode, ticket: Ticket { is_new, time, slot }, by_disk, is_try }
+        let want = want.map(|(mode, [is_new, evicts, by_disk, is_try])| {
+let rank = rank_of(is_new, evicts);
+            Want { mode, ticket: Ticket { rank, time, slot }, by_disk, is_try }
         });
         let holder = Holder { pid, label };
         Claim { active, want, refuses, dead, time, state, held, since, holder }
@@ -186,11 +187,22 @@ prop_compose! {
     }
 }
 
+fn rank_of(is_new: bool, evicts: bool) -> hylock_core::Rank {
+    use hylock_core::Rank::{Conversion, Eviction, New};
+    if is_new {
+        New
+    } else if evicts {
+        Eviction
+    } else {
+        Conversion
+    }
+}
+
 fn says() -> impl Strategy<Value = Says> {
-    let ask = (mode(), number(), any::<(bool, bool, Slot)>()).prop_map(
-        |(mode, time, (is_new, is_try, slot))| Says::Ask {
+    let ask = (mode(), number(), any::<(bool, bool, bool, Slot)>()).prop_map(
+        |(mode, time, (is_new, evicts, is_try, slot))| Says::Ask {
             mode,
-            ticket: Ticket { is_new, time, slot },
+            ticket: Ticket { rank: rank_of(is_new, evicts), time, slot },
             is_try,
         },
     );

@@ -34,10 +34,10 @@ fn sectors_keep_their_bytes() {
 
 #[test]
 fn lock_messages_keep_their_bytes() {
-    let ticket = Ticket { is_new: true, time: 4, slot: 5 };
+    let ticket = Ticket { rank: hylock_core::Rank::New, time: 4, slot: 5 };
     let facts = Facts { value: Value::truncating("hi"), value_token: 7, dead: 8, clean: 9 };
     for (says, tail) in [
-        (Says::Ask { mode: Mode::Shared, ticket, is_try: true }, "000301040501"),
+        (Says::Ask { mode: Mode::Shared, ticket, is_try: true }, "000302040501"),
         (Says::Cancel, "01"),
         (Says::Granted { clock: 6, facts }, "0206026869070809"),
         (Says::InUse, "03"),

@@ -162,7 +162,7 @@ pub fn heartbeat() -> Heartbeat {
 }
 
 pub fn cell_sector() -> CellSector<'static> {
-    let ticket = Ticket { is_new: false, time: 6, slot: SLOT };
+    let ticket = Ticket { rank: hylock_core::Rank::Conversion, time: 6, slot: SLOT };
     let claim = Claim {
         active: Mode::Shared,
         want: Some(Want { mode: Mode::Exclusive, ticket, by_disk: true, is_try: false }),

@@ -7,6 +7,7 @@ mod breaking;
 mod conversions;
 mod costs;
 mod damage;
+mod demands;
 mod fairness;
 mod guarantees;
 mod hand_off;

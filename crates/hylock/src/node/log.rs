@@ -33,6 +33,9 @@ pub(super) fn named(host: HostId, name: &[u8]) -> String {
 
 impl Step<'_> {
     pub(super) fn report(&mut self, report: Report) {
+        if let Report::Wanted(..) = report {
+            return;
+        }
         let Some(core) = &self.state.host else { return };
         let text = report.describe(|host| match core.roster().heartbeat(host.slot) {
             Some(it) if it.generation == host.generation => named(host, &it.profile.name),

@@ -1,5 +1,6 @@
 //! The `hylock` program. The library decides; this crate parses arguments and prints.
 
+mod doctor;
 mod dump;
 mod duration;
 mod exit;
@@ -48,6 +49,7 @@ enum Command {
     Status(status::Arguments),
     Value(value::Arguments),
     Forget(forget::Arguments),
+    Doctor(doctor::Arguments),
     Dump(dump::Arguments),
 }
 
@@ -66,6 +68,7 @@ fn main() -> ExitCode {
         Command::Status(arguments) => status::main(arguments),
         Command::Value(arguments) => value::main(arguments, &host),
         Command::Forget(arguments) => forget::main(arguments, &host),
+        Command::Doctor(arguments) => doctor::main(arguments, &host),
         Command::Dump(arguments) => dump::main(arguments),
     };
     outcome.unwrap_or_else(|error| ExitCode::from(exit::report(&error)))

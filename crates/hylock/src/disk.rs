@@ -3,6 +3,8 @@
 //! A read never comes from a cache, and a write that has returned has landed or never will. One
 //! whose process was killed never returns: see [`Disk::outwait_killed_writers`].
 
+mod mount;
+
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -14,6 +16,7 @@ use hylock_core::format::{SUPERBLOCKS_LENGTH, Superblock, SuperblockError};
 use rustix::fs::{self, AtFlags, FileType, OFlags, SeekFrom, Stat, StatxFlags};
 use rustix::io::{Errno, retry_on_intr};
 
+pub(crate) use self::mount::Mount;
 use crate::{Error, Result};
 
 /// Enough for the memory of any direct I/O.
@@ -83,7 +86,18 @@ impl Disk {
         if disk.direct_alignment() == Some(0) {
             return Err(Error::NoDirectIo { path: disk.path });
         }
+        if access == Access::Write && disk.is_on_soft_nfs() {
+            let cause = io::Error::other("on a soft NFS mount, a write can fail and still land");
+            let help = "mount it with -o hard; the ride-through already bounds a stall";
+            return Err(Error::io_with_help(format!("write {path:?} safely"), cause, help));
+        }
         Ok(disk)
+    }
+
+    fn is_on_soft_nfs(&self) -> bool {
+        // Reading the table of mounts costs more than all the rest of an open.
+        fs::fstatfs(self).is_ok_and(|system| system.f_type == fs::NFS_SUPER_MAGIC)
+            && Mount::of(self).is_ok_and(|mount| mount.is_soft())
     }
 
     /// Where it was opened.
@@ -106,6 +120,15 @@ impl Disk {
             self.direct_alignment().unwrap_or(0)
         };
         Ok(SMALLEST_SECTOR.max(size as usize))
+    }
+
+    /// The least that the storage writes without rewriting its neighbours. A 512e disk takes
+    /// sectors of 512 bytes, and keeps them eight to one of its own.
+    pub(crate) fn atomic_size(&self) -> Result<usize> {
+        let logical = self.sector_size()?;
+        // Files have no such ioctl, and arrays may name a stripe far above any sector.
+        let physical = fs::ioctl_blkpbszget(&self.fd).map_or(0, |size| size as usize);
+        Ok(logical.max(physical.min(ALIGNMENT)))
     }
 
     pub(crate) fn direct_alignment(&self) -> Option<u32> {

@@ -66,7 +66,7 @@ impl FormatOptions {
     pub(super) fn plan(&self, disk: &Disk, path: &Path) -> Result<Superblock> {
         let storage = disk.sector_size()?;
         // NFS takes writes of any size, and another client's kernel may ask for whole pages.
-        let says_small = storage == 512
+        let says_small = disk.atomic_size()? == 512
             && (is_device(disk)? || disk.direct_alignment().is_some_and(|bytes| bytes == 512));
         let space = self.sector_size.unwrap_or(if says_small { storage } else { LARGE_SECTOR });
         if space < storage {

@@ -20,6 +20,7 @@
 mod create;
 mod damage;
 mod device;
+mod doctor;
 mod dump;
 mod error;
 mod forget;
@@ -36,6 +37,7 @@ use std::time::Duration;
 
 pub use create::{create_if_missing, create_if_missing_with_progress};
 pub use damage::{Fault, Place};
+pub use doctor::{DoctorOptions, Finding, Severity, doctor};
 pub use dump::{Contents, Sector, dump};
 pub use error::AdminError;
 pub use forget::{ForgetOptions, Forgotten, forget};

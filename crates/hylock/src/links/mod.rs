@@ -13,6 +13,7 @@ mod address;
 mod connection;
 mod dialler;
 mod lobby;
+mod probe;
 #[expect(dead_code, reason = "until a node can be suspended")]
 mod saved;
 mod table;
@@ -32,6 +33,7 @@ use hylock_core::format::Contact;
 use hylock_core::{HostId, Message, Uuid};
 use mio::{Poll, Token, Waker};
 
+pub(crate) use self::probe::probe;
 use self::table::Table;
 use self::tls::Identity;
 use self::worker::Worker;

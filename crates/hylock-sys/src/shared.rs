@@ -1,11 +1,13 @@
-//! Memory that a process shares with those that it forks.
+//! Memory that processes share.
 
 use std::io;
 use std::ops::Deref;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::ptr;
 use std::sync::atomic::AtomicU64;
 
-use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 
 /// `N` atomic words, at first zero, which every later fork of this process also sees.
 #[derive(Debug)]
@@ -25,6 +27,29 @@ impl<const N: usize> SharedWords<N> {
         // SAFETY: the kernel picks an address that is not in use.
         let start =
             unsafe { mmap_anonymous(ptr::null_mut(), Self::LENGTH, access, MapFlags::SHARED)? };
+        Ok(SharedWords(start.cast()))
+    }
+
+    /// A file of words for [`SharedWords::map`], which unlike a mapping can be sent to another
+    /// process, or kept across an exec. Pages take memory only once they are touched.
+    pub fn file(name: &str) -> io::Result<OwnedFd> {
+        let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        fs::ftruncate(&file, Self::LENGTH as u64)?;
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK)?;
+        Ok(file)
+    }
+
+    /// Maps what [`SharedWords::file`] made.
+    pub fn map(file: BorrowedFd<'_>) -> io::Result<Self> {
+        if !fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK)
+            || fs::fstat(file)?.st_size as u64 != Self::LENGTH as u64
+        {
+            return Err(io::Error::other("shared memory of another size"));
+        }
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks an address that is not in use, and the file cannot shrink.
+        let start =
+            unsafe { mmap(ptr::null_mut(), Self::LENGTH, access, MapFlags::SHARED, file, 0)? };
         Ok(SharedWords(start.cast()))
     }
 }

@@ -14,8 +14,9 @@ use crate::locks::Table;
 use crate::member::{Member, Progress};
 use crate::membership::{Joiner, Joining};
 use crate::{
-    Action, Config, Ending, Handle, HostId, Instant, IoResult, JoinError, Lapse, Load, Message,
-    Mode, NAME_MAX, Purpose, Rank, Refusal, Request, Roster, Step, Stopper, Tenure, Value, Waiting,
+    Action, Condition, Config, Ending, Handle, HostId, Instant, IoResult, JoinError, Lapse, Load,
+    Message, Mode, NAME_MAX, Purpose, Rank, Refusal, Request, Roster, Step, Stopper, Tenure, Value,
+    Waiting,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -72,6 +73,11 @@ impl Host {
     /// What this host knows of the others.
     pub fn roster(&self) -> &Roster {
         &self.cx.roster
+    }
+
+    /// `None` unless it has a lease.
+    pub fn condition(&self) -> Option<Condition> {
+        if let Phase::Member(it) = &self.phase { it.lease.condition(self.cx.now) } else { None }
     }
 
     /// Its clients that wait.

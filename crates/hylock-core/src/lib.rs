@@ -42,7 +42,7 @@ pub use overload::{Channel, Load, Pace, Thresholds};
 pub use report::Report;
 pub use roster::{Presence, Roster, SpaceReplaced, Standing};
 pub use time::{Instant, Timings, TimingsError};
-pub use traffic::{Change, LockNews, Route, Traffic, Waiting};
+pub use traffic::{Change, Condition, LockNews, Route, Traffic, Waiting};
 
 /// No token, generation, pulse or Lamport time from a disk or a peer is believed from here up.
 const COUNTER_MAX: u64 = 1 << 60;

@@ -1,10 +1,10 @@
-//! How locks come and go on one host, for its operators. Nothing in the protocol depends on it.
+//! How a host and its locks are doing, for its operators. Nothing in the protocol depends on it.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Grant, Holder, HostId, LockName, Mode, Refusal};
+use crate::{Grant, Holder, HostId, Instant, LockName, Mode, Pace, Refusal};
 
 /// What it took to grant a lock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -85,6 +85,23 @@ pub enum Change {
     },
     /// This host let another have it. The holder is the last one here.
     HandedTo(HostId),
+}
+
+/// How a host's lease is doing.
+#[derive(Clone, Copy, Debug)]
+pub struct Condition {
+    /// The time of the host's last event.
+    pub as_of: Instant,
+    /// When the lease ends, unless it is renewed.
+    pub deadline: Instant,
+    /// The start of the last completed pulse.
+    pub pulsed_at: Instant,
+    /// Whether no pulse has completed for a lease, though one is being tried.
+    pub is_riding_through: bool,
+    /// How the host beats.
+    pub pace: Pace,
+    /// How many witnesses that pulse named.
+    pub witnesses: usize,
 }
 
 /// A client of this host that waits.

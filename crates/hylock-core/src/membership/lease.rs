@@ -19,7 +19,8 @@ use super::witnesses::Witnesses;
 use crate::context::Context;
 use crate::format::{Heartbeat, SlotState, WantedRows};
 use crate::{
-    Action, Beat, Channel, Config, HostId, Instant, Lapse, Load, Message, Purpose, Report, Tenure,
+    Action, Beat, Channel, Condition, Config, HostId, Instant, Lapse, Load, Message, Purpose,
+    Report, Tenure,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -95,6 +96,17 @@ impl Lease {
 
     pub fn has_begun(&self) -> bool {
         self.completed.is_some()
+    }
+
+    pub fn condition(&self, as_of: Instant) -> Option<Condition> {
+        Some(Condition {
+            as_of,
+            deadline: self.deadline,
+            pulsed_at: self.completed?.started,
+            is_riding_through: self.is_riding_through,
+            pace: self.pacer.pace,
+            witnesses: self.reported_witnesses.len(),
+        })
     }
 
     pub fn has_journal(&self) -> bool {

@@ -5,10 +5,14 @@ use super::lock::{Lock, Needs};
 use super::queue::{Deferred, Obstacle, Waiter};
 use crate::context::Context;
 use crate::format::Want;
-use crate::{Change, HostId, LockName, Message, Mode, Route, Says, Slot, Ticket};
+use crate::{Change, HostId, Instant, LockName, Message, Mode, Route, Says, Slot, Ticket};
 
 /// A deferred request lapses when its asker has not repeated it for this many beats.
 const DEFERRAL_BEATS: u32 = 3;
+
+/// IN USE is put off for a beat divided by this. On a busy lock the grant comes sooner, and makes
+/// it needless.
+const ANSWER_DELAYS_A_BEAT: u32 = 200;
 
 fn say(cx: &mut Context, to: HostId, name: &LockName, request: u64, says: Says) {
     cx.send(to, Message::Lock { name: name.clone(), request, time: cx.lamport, says });
@@ -19,7 +23,11 @@ impl Lock {
         match says {
             Says::Ask { mode, ticket, is_try } => {
                 let expires_at = cx.now + cx.timings.beat * DEFERRAL_BEATS;
-                self.answer(cx, Deferred { host: from, request, mode, ticket, is_try, expires_at });
+                let (host, answer_at) = (from, Instant::NEVER);
+                self.answer(
+                    cx,
+                    Deferred { host, request, mode, ticket, is_try, expires_at, answer_at },
+                );
             }
             Says::Cancel => {
                 self.queue.deferred.retain(|it| it.host != from || it.request > request)
@@ -48,15 +56,19 @@ impl Lock {
         }
     }
 
-    fn answer(&mut self, cx: &mut Context, asked: Deferred) {
+    fn answer(&mut self, cx: &mut Context, mut asked: Deferred) {
         let deferred = &mut self.queue.deferred;
         if deferred.iter().any(|it| it.host == asked.host && it.request > asked.request) {
             return;
         }
+        let is_repeat =
+            deferred.iter().any(|it| (it.host, it.request) == (asked.host, asked.request));
         deferred.retain(|it| it.host != asked.host);
         let is_firm = self.obstacle_for_rival(asked.mode, asked.ticket) == Obstacle::Firm;
-        if is_firm {
+        if is_firm && (asked.is_try || is_repeat) {
             say(cx, asked.host, &self.name, asked.request, Says::InUse);
+        } else if is_firm {
+            asked.answer_at = cx.now + cx.timings.beat / ANSWER_DELAYS_A_BEAT;
         }
         if !(is_firm && asked.is_try) {
             self.queue.deferred.push(asked);
@@ -84,8 +96,13 @@ impl Lock {
                 self.announce(cx, asked.mode, self.shown.holder, Change::HandedTo(asked.host));
                 let says = Says::Granted { clock: cx.tokens.clock(), facts: self.facts };
                 say(cx, asked.host, &self.name, asked.request, says);
+            } else if asked.answer_at <= cx.now {
+                self.queue.deferred[index].answer_at = Instant::NEVER;
+                if self.obstacle_for_rival(asked.mode, asked.ticket) == Obstacle::Firm {
+                    say(cx, asked.host, &self.name, asked.request, Says::InUse);
+                }
             } else {
-                needs.wake_by(asked.expires_at);
+                needs.wake_by(asked.expires_at.min(asked.answer_at));
                 index += 1;
             }
         }

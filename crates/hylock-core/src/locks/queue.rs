@@ -54,6 +54,8 @@ pub(super) struct Deferred {
     pub ticket: Ticket,
     pub is_try: bool,
     pub expires_at: Instant,
+    /// When to say IN USE, if that is still owed.
+    pub answer_at: Instant,
 }
 
 /// What stands in a request's way.

@@ -74,6 +74,21 @@ fn a_hand_off_needs_no_disk() {
     }
 }
 
+/// IN USE is for a wait that lasts.
+#[test]
+fn a_short_wait_costs_no_more_messages_than_none() {
+    let (mut sim, [ada, bob]) = hosts();
+    sim.touch(bob, "vm", Exclusive);
+    let holder = sim.acquire(ada, "vm", Exclusive);
+    let cost = sim.cost_of(|sim| {
+        let waiter = sim.request(bob, "vm", Exclusive);
+        assert!(sim.still_waits_after(waiter, MOMENT / 5));
+        sim.release(holder);
+        sim.granted(waiter);
+    });
+    assert_eq!(cost.messages, 2);
+}
+
 /// A free lock takes a stake and nothing more, with a network or without.
 #[test]
 fn a_free_lock_costs_one_write_and_one_read() {

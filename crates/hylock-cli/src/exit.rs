@@ -80,6 +80,8 @@ pub fn code_of(error: &Error) -> u8 {
         | Error::Unsupported { .. }
         | Error::Replaced { .. } => DATA,
         Error::RowFull { .. }
+        | Error::Daemon { .. }
+        | Error::Limit { .. }
         | Error::NoSlot { .. }
         | Error::NoSignal { .. }
         | Error::NoDirectIo { .. }

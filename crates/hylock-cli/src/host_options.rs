@@ -21,6 +21,15 @@ pub struct HostOptions {
     #[arg(long, global = true, value_name = "FOLDER")]
     pub state_dir: Option<PathBuf>,
 
+    /// The daemon's socket [env: HYLOCK_SOCKET] [default: hylock.sock in the --state-dir, or else
+    /// in /run/hylock]
+    #[arg(long, global = true, value_name = "PATH")]
+    pub socket: Option<PathBuf>,
+
+    /// Be a host of its own, even if the daemon is running
+    #[arg(long, global = true)]
+    pub no_daemon: bool,
+
     /// Talk to other hosts through the disk alone, which is slower [env: HYLOCK_NO_NETWORK]
     #[arg(long, global = true)]
     pub no_network: bool,
@@ -46,6 +55,12 @@ impl HostOptions {
         }
         if let Some(folder) = &self.state_dir {
             options = options.state_dir(folder);
+        }
+        if let Some(socket) = &self.socket {
+            options = options.socket(socket);
+        }
+        if self.no_daemon {
+            options = options.without_daemon();
         }
         if let Some(overload) = self.overload {
             options = options.overload(overload);

@@ -1,5 +1,6 @@
 //! The `hylock` program. The library decides; this crate parses arguments and prints.
 
+mod daemon;
 mod doctor;
 mod dump;
 mod duration;
@@ -50,6 +51,7 @@ enum Command {
     Value(value::Arguments),
     Forget(forget::Arguments),
     Doctor(doctor::Arguments),
+    Daemon(daemon::Arguments),
     Dump(dump::Arguments),
 }
 
@@ -69,6 +71,7 @@ fn main() -> ExitCode {
         Command::Value(arguments) => value::main(arguments, &host),
         Command::Forget(arguments) => forget::main(arguments, &host),
         Command::Doctor(arguments) => doctor::main(arguments, &host),
+        Command::Daemon(arguments) => daemon::main(arguments, &host),
         Command::Dump(arguments) => dump::main(arguments),
     };
     outcome.unwrap_or_else(|error| ExitCode::from(exit::report(&error)))

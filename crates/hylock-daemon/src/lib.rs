@@ -1,3 +1,4 @@
 //! hylock's daemon: one host for every client of a machine.
 
 pub mod config;
+pub mod server;

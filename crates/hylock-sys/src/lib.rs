@@ -10,6 +10,8 @@ mod fork;
 mod fuse;
 pub mod handover;
 mod lineage;
+mod notice;
+mod peer;
 mod shared;
 pub mod signal;
 mod tripwire;
@@ -17,6 +19,8 @@ mod tripwire;
 pub use fork::{close_all_except, close_in_this_thread, fork};
 pub use fuse::Fuse;
 pub use lineage::{count_forks, fork_count};
+pub use notice::{Notice, NoticeView};
+pub use peer::peer_of;
 pub use shared::SharedWords;
 pub use tripwire::{Target, Tripwire, signal_on_input};
 

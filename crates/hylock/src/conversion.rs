@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use hylock_core::Mode;
 
-use crate::latch::{block_for, block_on};
 use crate::lock::Change;
 use crate::{Cancel, Error, Lock, Result};
 
@@ -37,12 +36,13 @@ impl<'a> Conversion<'a> {
 
     /// Blocks until it is granted or refused.
     pub fn wait(self) -> Result<()> {
-        block_on(self.wait_async())
+        self.wait_timeout(Duration::MAX)
     }
 
     /// The same, but fails with [`Error::TimedOut`] after `timeout`.
     pub fn wait_timeout(mut self, timeout: Duration) -> Result<()> {
-        let outcome = block_for(timeout, self.convert()).unwrap_or(Err(Error::TimedOut));
+        let space = self.lock.space().clone();
+        let outcome = space.block_for(timeout, self.convert()).unwrap_or(Err(Error::TimedOut));
         self.unless_granted(outcome)
     }
 

@@ -190,6 +190,17 @@ pub enum Error {
     )]
     NoSignal { file: &'static str },
 
+    /// The daemon cannot be used, or failed in a way of its own.
+    #[error("the daemon at {socket:?}: {cause}")]
+    Daemon { socket: PathBuf, cause: String },
+
+    /// The daemon serves as many of something as it will.
+    #[error(
+        "the daemon is at its limit of {limit} {what}\n\
+         help: use fewer at once, or raise [limits] in its configuration"
+    )]
+    Limit { what: String, limit: usize },
+
     /// A lockspace cannot be made, or a host forgotten.
     #[error(transparent)]
     Admin(#[from] crate::admin::AdminError),
@@ -201,7 +212,8 @@ pub enum Error {
 
 impl Error {
     /// A failed system call, with the usual remedy for its kind. `action` follows "cannot".
-    pub(crate) fn io(action: impl Into<String>, cause: impl Into<io::Error>) -> Error {
+    #[doc(hidden)]
+    pub fn io(action: impl Into<String>, cause: impl Into<io::Error>) -> Error {
         use rustix::io::Errno;
         let cause = cause.into();
         let help = match Errno::from_io_error(&cause) {

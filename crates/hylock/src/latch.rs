@@ -1,5 +1,6 @@
 //! A value that is set once and can be awaited, and the way that threads block on a future.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -8,8 +9,37 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use hylock_sys::signal::Mask;
+
+use crate::{Error, Result};
+
+thread_local! {
+    /// Set while wakers or a replayer run, which can drop anything, and must not wait for the node.
+    pub(crate) static MUST_NOT_WAIT: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Wakes `wakers` and drops `spent`. Either can run any code, so the caller holds no mutex.
+#[inline]
+pub(crate) fn wake_all(wakers: Vec<Waker>, spent: Vec<Waker>) {
+    if !(wakers.is_empty() && spent.is_empty()) {
+        let was_waking = MUST_NOT_WAIT.replace(true);
+        wakers.into_iter().for_each(Waker::wake);
+        drop(spent);
+        MUST_NOT_WAIT.set(was_waking);
+    }
+}
+
+/// Starts a thread that never takes a signal meant for the application.
+pub fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<()> {
+    // A thread inherits its mask.
+    let mask = Mask::block_all();
+    let spawned = thread::Builder::new().name(name.into()).spawn(run);
+    mask.restore();
+    spawned.map(drop).map_err(|error| Error::io("start a thread", error))
+}
+
 /// Locks a mutex whose data is sound after any panic.
-pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

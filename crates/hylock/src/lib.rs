@@ -25,7 +25,10 @@
 //!   before a dead host's locks pass on.
 //! - Every wait can block, time out, be [cancelled](Cancel) or be awaited on any async runtime.
 //!
-//! Each open lockspace has a few threads, which block all signals, and a small guard process,
+//! If `hylock daemon` runs on the machine, a [`Space`] is its client, with the same API. Otherwise
+//! the process is a host of its own.
+//!
+//! Each such host has a few threads, which block all signals, and a small guard process,
 //! which lets other hosts take over at once if this process is killed. A forked child holds none
 //! of its parent's locks. Notable events are logged with [`tracing`].
 
@@ -34,8 +37,11 @@
 pub mod admin;
 mod cancel;
 #[doc(hidden)]
+pub mod client;
+#[doc(hidden)]
 pub mod clock;
 mod conversion;
+mod demands;
 #[doc(hidden)]
 pub mod disk;
 mod error;
@@ -45,6 +51,7 @@ mod journal;
 mod latch;
 mod links;
 mod lock;
+mod membership;
 mod node;
 mod options;
 mod overload;
@@ -69,3 +76,10 @@ pub use peer::Peer;
 pub use request::Request;
 pub use space::Space;
 pub use stats::Stats;
+
+/// What the daemon needs, to be the host of many clients.
+#[doc(hidden)]
+pub mod hosting {
+    pub use crate::latch::{locked, spawn};
+    pub use crate::node::hosting::{Event, HostKey, Hosted, Place, Sink};
+}

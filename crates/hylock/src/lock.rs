@@ -2,13 +2,13 @@
 
 use std::fmt;
 use std::future::poll_fn;
-use std::sync::Arc;
 use std::time::Duration;
 
-use hylock_core::{Ending, Grant, Handle, Host, HostId, Instant, Lapse, Mode, Value};
+use hylock_core::{Demand, Ending, Grant, HostId, Lapse, Mode, Value};
 
-use crate::latch::{block_for, block_on};
-use crate::node::{Answer, Node};
+use crate::client::wire::Answer;
+use crate::latch::{block_for, block_on, race};
+use crate::membership::Hold;
 use crate::options::bounded;
 use crate::request::refused;
 use crate::{Conversion, Error, Result, Space, journal_of};
@@ -23,7 +23,8 @@ use crate::{Conversion, Error, Result, Space, journal_of};
 ///
 /// A lock is held under its host's lease, which ends if the process is paused for a whole lease
 /// or the storage is gone for the whole ride-through. The holder then has one grace to stop before
-/// another host may get the lock. Call [`Lock::check`] before each step of work, or wait for
+/// another host may get the lock. An [eviction](crate::Request::evict) is told as a loss too.
+/// Call [`Lock::check`] before each step of work, or wait for
 /// [`Lock::lost`] beside it, or ask to be [killed](crate::Request::kill_on_loss). A pause can
 /// still fall just after a check, so give the [token](Lock::token) to whatever can compare it.
 ///
@@ -46,11 +47,9 @@ use crate::{Conversion, Error, Result, Space, journal_of};
 /// ```
 #[must_use = "the lock is released as soon as this is dropped"]
 pub struct Lock {
-    node: Arc<Node>,
-    handle: Handle,
+    hold: Hold,
     name: Box<str>,
     grant: Grant,
-    is_deadly: bool,
     is_released: bool,
     /// A call whose answer has not been taken.
     open_call: Option<Change>,
@@ -71,20 +70,11 @@ pub(crate) enum Change {
 
 impl Lock {
     #[inline]
-    pub(crate) fn new(
-        space: &Space,
-        node: Arc<Node>,
-        handle: Handle,
-        name: &str,
-        grant: Grant,
-        is_deadly: bool,
-    ) -> Lock {
+    pub(crate) fn new(space: &Space, hold: Hold, name: &str, grant: Grant) -> Lock {
         Lock {
-            node,
-            handle,
+            hold,
             name: name.into(),
             grant,
-            is_deadly,
             is_released: false,
             open_call: None,
             ends_abandoned: false,
@@ -105,7 +95,7 @@ impl Lock {
 
     /// The host that holds it. After a loss, the lockspace's next lock has another.
     pub fn host_id(&self) -> HostId {
-        self.node.joined.get().cloned().and_then(Result::ok).expect("only a member is granted")
+        self.hold.host_id()
     }
 
     /// Where to journal work under this lock: the [pointer](crate::Options::journal), with this
@@ -156,7 +146,7 @@ impl Lock {
     /// # Ok::<(), hylock::Error>(())
     /// ```
     pub fn set_value(&mut self, value: impl AsRef<[u8]>) -> Result<()> {
-        block_on(self.set_value_async(value))
+        self.space.clone().block_on(self.set_value_async(value))
     }
 
     /// The same, without blocking. If the future is dropped, the value may still be set.
@@ -211,7 +201,7 @@ impl Lock {
     /// Fails if the lock has been lost, and from then on. It compares the clock with the lease
     /// itself, so it is right even just after a pause, and costs no system call.
     pub fn check(&self) -> Result<()> {
-        self.node.check()
+        self.hold.check()
     }
 
     /// Whether [`Lock::check`] fails.
@@ -234,22 +224,58 @@ impl Lock {
     /// The future does not borrow the lock, so it can be selected against work that does. Drop it
     /// with the lock: it watches the host's lease, which outlasts a release.
     pub fn lost(&self) -> impl Future<Output = Error> + Send + use<> {
-        self.node.clone().until_lost()
+        self.hold.until_lost()
+    }
+
+    /// Whether another request has waited for this lock, here or on another host, since it was
+    /// granted or last converted. That request may since have given up. A try does not wait.
+    ///
+    /// ```
+    /// # use hylock::Mode;
+    /// # mod doc { include!("../tests/library/doc.rs"); }
+    /// # let (_folder, space) = doc::space();
+    /// let cached = space.lock("index", Mode::Shared)?;
+    /// let writer = std::thread::spawn(move || space.lock("index", Mode::Exclusive).map(drop));
+    /// cached.wait_wanted()?;
+    /// drop(cached);
+    /// # writer.join().unwrap()
+    /// ```
+    pub fn is_wanted(&self) -> bool {
+        self.hold.has_demand(Demand::Waiting)
+    }
+
+    /// Blocks until the lock [is wanted](Lock::is_wanted), or fails once it is lost.
+    pub fn wait_wanted(&self) -> Result<()> {
+        block_on(self.wanted())
+    }
+
+    /// The same, but fails with [`Error::TimedOut`] after `timeout`.
+    pub fn wait_wanted_timeout(&self, timeout: Duration) -> Result<()> {
+        block_for(timeout, self.wanted()).unwrap_or(Err(Error::TimedOut))
+    }
+
+    /// The same, without blocking. As with [`Lock::lost`], the future does not borrow the lock.
+    pub fn wanted(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        let (lost, wanted) = (self.lost(), self.hold.demand(Demand::Waiting));
+        race(async { Err(lost.await) }, async {
+            wanted.await;
+            Ok(())
+        })
     }
 
     /// Releases the lock and waits until the hold is over, which takes a write if it
     /// [was abandoned](Lock::was_abandoned). Success means that it was held to the end.
     pub fn release(self) -> Result<()> {
-        block_on(self.release_async())
+        self.space.clone().block_on(self.release_async())
     }
 
     /// The same, without blocking. The lock is released even if the future is dropped.
     pub async fn release_async(mut self) -> Result<()> {
-        if self.node.is_inherited() {
+        if self.hold.is_inherited() {
             return Err(Error::Forked);
         }
         self.is_released = true;
-        self.node.clone().release_and_wait(self.handle, self.ending(), self.is_deadly).await
+        self.hold.release_and_wait(self.ending()).await
     }
 
     /// Releases the lock as a writer that died would, so that later holders are told that it
@@ -268,7 +294,7 @@ impl Lock {
     /// # Ok::<(), hylock::Error>(())
     /// ```
     pub fn abandon(self) -> Result<()> {
-        block_on(self.abandon_async())
+        self.space.clone().block_on(self.abandon_async())
     }
 
     /// The same, without blocking. The lock is abandoned even if the future is dropped.
@@ -318,13 +344,8 @@ impl Lock {
         {
             return Err(Error::Unrepaired);
         }
-        let handle = call.0.handle;
-        let ask = |host: &mut Host, now: Instant| match change {
-            Change::Mode { mode, is_try } => host.convert(now, handle, mode, is_try),
-            Change::Value(value) => host.set_value(now, handle, value),
-        };
         call.0.open_call = Some(change);
-        let answer = match call.0.node.call(handle, ask) {
+        let answer = match call.0.hold.call(change) {
             Some(answer) => answer,
             None => call.0.answer().await,
         };
@@ -337,7 +358,7 @@ impl Lock {
     }
 
     async fn answer(&self) -> Answer {
-        poll_fn(|context| self.node.poll_answer(self.handle, context)).await
+        poll_fn(|context| self.hold.poll_answer(context)).await
     }
 
     fn absorb(&mut self, change: Change, answer: Answer) {
@@ -378,8 +399,8 @@ impl Drop for OpenCall<'_> {
     fn drop(&mut self) {
         let lock = &mut *self.0;
         if let Some(change) = lock.open_call
-            && !lock.node.is_inherited()
-            && let Some(answer) = lock.node.cancel(lock.handle)
+            && !lock.hold.is_inherited()
+            && let Some(answer) = lock.hold.cancel()
         {
             lock.absorb_unseen(change, answer);
         }
@@ -389,9 +410,9 @@ impl Drop for OpenCall<'_> {
 impl Drop for Lock {
     #[inline]
     fn drop(&mut self) {
-        if !self.is_released && !self.node.is_inherited() {
+        if !self.is_released && !self.hold.is_inherited() {
             self.is_half_done |= std::thread::panicking();
-            self.node.release(self.handle, self.ending(), self.is_deadly);
+            self.hold.release(self.ending());
         }
     }
 }

@@ -10,9 +10,10 @@ use std::time::Duration;
 use hylock_core::format::{HOST_NAME_MAX, Journal};
 use hylock_core::{Bytes, Holder, Label, Slot, Thresholds};
 
-use crate::guard::Leash;
+use crate::client::socket;
+use crate::guard::{Leash, Tether};
 use crate::journal::Replayer;
-use crate::latch::{block_for, locked};
+use crate::latch::locked;
 use crate::{Cancel, Error, Overload, Replay, ReplayError, Result, Space, overload};
 
 /// The most bytes that [`Options::application`] takes.
@@ -39,6 +40,8 @@ pub struct Options {
     host: Option<String>,
     listen: Option<SocketAddr>,
     state_dir: Option<PathBuf>,
+    socket: Option<PathBuf>,
+    shuns_daemon: bool,
     no_network: Option<bool>,
     overload: Option<Overload>,
     journal: Option<Vec<u8>>,
@@ -90,6 +93,42 @@ impl Options {
     /// `$XDG_STATE_HOME/hylock` or `~/.local/state/hylock`.
     pub fn state_dir(self, folder: impl Into<PathBuf>) -> Options {
         Options { state_dir: Some(folder.into()), ..self }
+    }
+
+    /// Where to look for the daemon. If none listens there, the process is a host of its own.
+    /// `HYLOCK_SOCKET`; by default `hylock.sock` in the [state folder](Options::state_dir) if one
+    /// was chosen, and otherwise in `/run/hylock` and then in `$XDG_RUNTIME_DIR`.
+    ///
+    /// A daemon has its own name, network, state folder and overload signals, so a client's are
+    /// not used.
+    pub fn socket(self, path: impl Into<PathBuf>) -> Options {
+        Options { socket: Some(path.into()), ..self }
+    }
+
+    /// Makes the process a host of its own even if a daemon is there, as a
+    /// [journal](Options::journal), a [replayer](Options::replayer) and
+    /// [application](Options::application) data do.
+    pub fn without_daemon(self) -> Options {
+        Options { shuns_daemon: true, ..self }
+    }
+
+    /// Where a client looks for the daemon, in order. A daemon of this user listens on the last.
+    #[doc(hidden)]
+    pub fn sockets(&self) -> Vec<PathBuf> {
+        socket::candidates(self.socket.clone(), self.chosen_state_dir().as_deref())
+    }
+
+    fn chosen_state_dir(&self) -> Option<PathBuf> {
+        self.state_dir.clone().or_else(|| Some(variable("HYLOCK_STATE_DIR")?.into()))
+    }
+
+    fn needs_own_host(&self) -> bool {
+        self.shuns_daemon
+            || self.journal.is_some()
+            || self.replayer.is_some()
+            || !self.application.is_empty()
+            || self.only_slot.is_some()
+            || matches!(self.guard, Guard::Given(_))
     }
 
     /// When this host counts as overloaded. `HYLOCK_OVERLOAD`; by default, while a heartbeat
@@ -188,7 +227,7 @@ impl Options {
     /// The same, but fails with [`Error::TimedOut`] after `timeout`, even if the storage hangs.
     pub fn open_timeout(&self, path: impl AsRef<Path>, timeout: Duration) -> Result<Space> {
         let space = Space::start(self.settle(path.as_ref())?)?;
-        let joined = block_for(timeout, self.join(&space));
+        let joined = space.block_for(timeout, self.join(&space));
         match joined.unwrap_or(Err(Error::TimedOut)) {
             Ok(()) => Ok(space),
             Err(error) => {
@@ -211,7 +250,7 @@ impl Options {
         }
     }
 
-    fn settle(&self, path: &Path) -> Result<Settings> {
+    pub(crate) fn settle(&self, path: &Path) -> Result<Settings> {
         let host = match or_variable(&self.host, "HYLOCK_HOST", HOST_HELP, |text| {
             text.to_str().map(String::from)
         })? {
@@ -226,15 +265,14 @@ impl Options {
             None => Bytes::truncating(&rustix::system::uname().nodename().to_string_lossy()),
         };
         let no_network = or_variable(&self.no_network, "HYLOCK_NO_NETWORK", FLAG_HELP, parse_flag)?;
-        let state_dir =
-            self.state_dir.clone().or_else(|| Some(variable("HYLOCK_STATE_DIR")?.into()));
         Ok(Settings {
             // The process may change its folder, and the path is checked every beat.
             path: std::path::absolute(path).map_err(|_| Error::NotFound { path: path.into() })?,
             host,
             listen: or_variable(&self.listen, "HYLOCK_LISTEN", LISTEN_HELP, parse_address)?,
             uses_network: !no_network.unwrap_or(false),
-            state_dir: state_dir.map(|dir| std::path::absolute(&dir).unwrap_or(dir)),
+            state_dir: self.chosen_state_dir().map(|dir| std::path::absolute(&dir).unwrap_or(dir)),
+            sockets: if self.needs_own_host() { Vec::new() } else { self.sockets() },
             overload: self.thresholds()?,
             journal: match self.journal.as_deref() {
                 Some([]) => {
@@ -256,7 +294,7 @@ impl Options {
                 Guard::None => Guarding::None,
             },
             spare_leash: Mutex::new(match &self.guard {
-                Guard::Given(leash) => locked(leash).take(),
+                Guard::Given(leash) => locked(leash).take().map(|it| Arc::new(it) as _),
                 Guard::Spawn | Guard::None => None,
             }),
         })
@@ -282,6 +320,7 @@ impl fmt::Debug for Options {
             .field("host", &self.host)
             .field("listen", &self.listen)
             .field("state_dir", &self.state_dir)
+            .field("socket", &self.socket)
             .field("no_network", &self.no_network)
             .field("overload", &self.overload)
             .field("wait_for_slot", &self.wait_for_slot)
@@ -304,6 +343,8 @@ pub(crate) struct Settings {
     pub listen: Option<SocketAddr>,
     pub uses_network: bool,
     pub state_dir: Option<PathBuf>,
+    /// Where to look for the daemon.
+    pub sockets: Vec<PathBuf>,
     pub overload: Option<Thresholds>,
     pub journal: Journal,
     pub replayer: Option<Replayer>,
@@ -314,7 +355,7 @@ pub(crate) struct Settings {
     pub holder: Holder,
     pub guarding: Guarding,
     /// A guard that no host is using, for the next.
-    pub spare_leash: Mutex<Option<Leash>>,
+    pub spare_leash: Mutex<Option<Arc<dyn Tether>>>,
 }
 
 const HOST_HELP: &str = "use 1 to 64 bytes of UTF-8";

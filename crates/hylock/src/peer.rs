@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use hylock_core::{Channel, HostId, Instant, Roster, Slot};
+use serde::{Deserialize, Serialize};
 
 /// Another host that has neither left nor been cleared away. For display and for balancing work:
 /// only a lock says that something is safe.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Peer {
     /// Its slot and generation.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hylock_core::{Label, Mode, NAME_MAX, Refusal};
 
-use crate::latch::{block_for, block_on};
+use crate::client::wire::Order;
 use crate::options::Guarding;
 use crate::{Cancel, Error, Lock, Result, Space};
 
@@ -26,23 +26,22 @@ use crate::{Cancel, Error, Lock, Result, Space};
 #[must_use = "a request does nothing until it is waited for"]
 pub struct Request<'a> {
     space: &'a Space,
-    request: hylock_core::Request<'a>,
+    order: Order<'a>,
     cancel: Option<&'a Cancel>,
-    is_deadly: bool,
 }
 
 impl<'a> Request<'a> {
     #[inline]
     pub(crate) fn new(space: &'a Space, name: &'a str, mode: Mode) -> Request<'a> {
         let holder = space.settings().holder;
-        let request = hylock_core::Request { name, mode, is_try: false, holder };
-        Request { space, request, cancel: None, is_deadly: false }
+        let order = Order { name, mode, is_try: false, evicts: false, is_deadly: false, holder };
+        Request { space, order, cancel: None }
     }
 
     /// Makes it a try, which fails with [`Error::Busy`] instead of queueing: see
     /// [`Space::try_lock`].
     pub fn no_wait(mut self) -> Request<'a> {
-        self.request.is_try = true;
+        self.order.is_try = true;
         self
     }
 
@@ -53,32 +52,42 @@ impl<'a> Request<'a> {
 
     /// What `hylock status` shows of the holder, cut to 32 bytes.
     pub fn label(mut self, label: &str) -> Request<'a> {
-        self.request.holder.label = Label::truncating(label);
+        self.order.holder.label = Label::truncating(label);
         self
     }
 
     /// The process that `hylock status` shows as the holder.
     pub fn pid(mut self, pid: u32) -> Request<'a> {
-        self.request.holder.pid = pid;
+        self.order.holder.pid = pid;
         self
     }
 
     /// Has the guard end this process if the lease runs out while the lock is held: with SIGTERM,
     /// then SIGKILL, before anyone else can get the lock. It is for work that cannot be trusted
     /// to notice [loss](Lock::check) in time.
-    pub fn kill_on_loss(self) -> Request<'a> {
-        Request { is_deadly: true, ..self }
+    pub fn kill_on_loss(mut self) -> Request<'a> {
+        self.order.is_deadly = true;
+        self
+    }
+
+    /// Goes ahead of every waiter, and has the holders in its way told to stop: they
+    /// [lose](Lock#loss) the lock, and are killed if they asked to be. It is granted only once
+    /// they have let go, and a try stops nobody.
+    pub fn evict(mut self) -> Request<'a> {
+        self.order.evicts = true;
+        self
     }
 
     /// Blocks until it is granted or refused.
     #[inline]
     pub fn wait(self) -> Result<Lock> {
-        block_on(self.wait_async())
+        self.wait_timeout(Duration::MAX)
     }
 
     /// The same, but fails with [`Error::TimedOut`] after `timeout`.
+    #[inline]
     pub fn wait_timeout(self, timeout: Duration) -> Result<Lock> {
-        block_for(timeout, self.wait_async()).unwrap_or(Err(Error::TimedOut))
+        self.space.block_for(timeout, self.wait_async()).unwrap_or(Err(Error::TimedOut))
     }
 
     /// Waits without blocking. Dropping the future gives up.
@@ -92,23 +101,21 @@ impl<'a> Request<'a> {
 
     #[inline]
     async fn acquire(&self) -> Result<Lock> {
-        let &Request { space, request, is_deadly, .. } = self;
-        if !(1..=NAME_MAX).contains(&request.name.len()) {
-            return Err(Error::BadName { length: request.name.len() });
+        let &Request { space, order, .. } = self;
+        if !(1..=NAME_MAX).contains(&order.name.len()) {
+            return Err(Error::BadName { length: order.name.len() });
         }
-        if is_deadly && space.settings().guarding == Guarding::None {
+        if order.is_deadly && space.settings().guarding == Guarding::None {
             let help = "it is the guard that kills: open the lockspace with one";
             return Err(Error::BadSetting { name: "kill_on_loss", value: "on".into(), help });
         }
-        let mut node = space.node()?;
+        let mut membership = space.membership()?;
         loop {
-            match node.lock(request, is_deadly).await {
-                Ok((handle, grant)) => {
-                    return Ok(Lock::new(space, node, handle, request.name, grant, is_deadly));
-                }
+            match membership.lock(order).await? {
+                Ok((hold, grant)) => return Ok(Lock::new(space, hold, order.name, grant)),
                 // Only a host that is leaving cancels a request that is still awaited.
-                Err(Refusal::NoLease | Refusal::Cancelled) => node = space.rejoined().await?,
-                Err(refusal) => return Err(refused(refusal, request.name, request.mode)),
+                Err(Refusal::NoLease | Refusal::Cancelled) => membership = space.rejoined().await?,
+                Err(refusal) => return Err(refused(refusal, order.name, order.mode)),
             }
         }
     }

@@ -4,20 +4,22 @@ use std::fmt;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hylock_core::{HostId, Lapse, Mode, Timings};
 
-use crate::latch::{block_on, locked};
-use crate::node::{Node, Site};
+use crate::latch::{block_for, block_on, locked};
+use crate::membership::Membership;
+use crate::node::Site;
 use crate::options::Settings;
 use crate::{Error, Lock, Options, Peer, Request, Result, Stats};
 
 /// How long an open that has been given up waits to back out of a slot. The guard does the rest.
 const WITHDRAWAL_PATIENCE: Duration = Duration::from_millis(200);
 
-/// An open lockspace, of which this process is a member: a *host*.
+/// An open lockspace, of which this process is a member: as a client of the machine's
+/// [daemon](Options::socket) if that is there, and otherwise as a *host* of its own.
 ///
 /// Clones are cheap and share the host, so open a lockspace once and clone it for each thread.
 /// Locks exclude each other between threads just as between machines, and are not reentrant.
@@ -44,12 +46,14 @@ struct Shared {
     /// Tells the process that opened it from its forked children.
     process: u64,
     current: Mutex<Current>,
+    /// Whether it has ever been a client. If not, blocking need not ask.
+    was_served: AtomicBool,
     /// Whether the last drop should wait for the host to leave.
     waits_on_drop: AtomicBool,
 }
 
 struct Current {
-    node: Arc<Node>,
+    membership: Membership,
     is_closed: bool,
 }
 
@@ -112,24 +116,27 @@ impl Space {
 
     /// The periods that the lockspace was formatted with.
     pub fn timings(&self) -> Timings {
-        self.0.timings()
+        self.0.site.timings()
     }
 
     /// This host's slot and generation, as `hylock status` shows them, while it is a member.
     pub fn host_id(&self) -> Option<HostId> {
-        let node = self.node().ok().filter(|node| !node.is_over())?;
-        node.joined.get()?.as_ref().ok().copied()
+        let membership = self.membership().ok().filter(|it| !it.is_over())?;
+        membership.joined().get()?.as_ref().ok().copied()
     }
 
     /// The other hosts, in the order of their slots, as of their latest beats by disk or network.
     /// It costs no I/O, and is empty while this process is not a member.
     pub fn peers(&self) -> Vec<Peer> {
-        self.node().map(|node| node.peers()).unwrap_or_default()
+        self.membership().map(|it| it.peers()).unwrap_or_default()
     }
 
     /// The I/O and the messages that this lockspace has cost so far.
     pub fn stats(&self) -> Stats {
-        self.0.site.counters.read()
+        match self.membership() {
+            Ok(Membership::Served(client)) => client.stats(),
+            _ => self.0.site.counters.read(),
+        }
     }
 
     /// Leaves the lockspace now, for every clone, and says how that went. Requests that wait, and
@@ -144,15 +151,15 @@ impl Space {
 
     /// The same, without blocking. While the storage hangs, so does this future.
     pub async fn close_async(self) -> Result<()> {
-        self.begin_close()?.left().await
+        self.begin_close()?.ended().wait().await.clone()
     }
 
-    fn begin_close(&self) -> Result<Arc<Node>> {
-        let node = self.0.shut()?;
-        match node.leave() {
+    fn begin_close(&self) -> Result<Membership> {
+        let membership = self.0.shut()?;
+        match membership.leave() {
             0 => {
                 self.0.waits_on_drop.store(false, Relaxed);
-                Ok(node)
+                Ok(membership)
             }
             count => Err(Error::StillHeld { count }),
         }
@@ -160,19 +167,19 @@ impl Space {
 
     /// Begins to join. [`Space::first_join`] says how that went.
     pub(crate) fn start(settings: Settings) -> Result<Space> {
-        let site =
-            Arc::new(Site { settings, counters: Default::default(), superblock: OnceLock::new() });
-        let node = Node::start(site.clone(), None)?;
+        let site = Arc::new(Site::new(settings));
+        let membership = Membership::start(&site, None)?;
         Ok(Space(Arc::new(Shared {
             site,
             process: hylock_sys::fork_count(),
-            current: Mutex::new(Current { node, is_closed: false }),
+            was_served: AtomicBool::new(matches!(membership, Membership::Served(_))),
+            current: Mutex::new(Current { membership, is_closed: false }),
             waits_on_drop: AtomicBool::new(false),
         })))
     }
 
     pub(crate) async fn first_join(&self) -> Result<()> {
-        self.joined(self.node()?).await?;
+        self.joined(self.membership()?).await?;
         self.0.waits_on_drop.store(true, Relaxed);
         Ok(())
     }
@@ -180,12 +187,34 @@ impl Space {
     /// Gives up an open.
     pub(crate) fn withdraw(self) {
         // The caller has the error that matters.
-        let _ = self.begin_close().and_then(|node| node.wait_until_left(WITHDRAWAL_PATIENCE));
+        let _ = self.begin_close().and_then(|it| it.wait_until_left(WITHDRAWAL_PATIENCE));
     }
 
     /// Drops the dead marks of this host's slot, in every row.
     pub(crate) fn clear_marks(&self) -> Result<()> {
-        block_on(self.node()?.clear_marks())
+        match self.membership()? {
+            Membership::Own(node) => block_on(node.clear_marks()),
+            Membership::Served(_) => unreachable!("whoever names a slot is a host of its own"),
+        }
+    }
+
+    /// Runs a call of this lockspace's on this thread, or drops it once `timeout` has passed.
+    #[inline]
+    pub(crate) fn block_for<T>(
+        &self,
+        timeout: Duration,
+        call: impl Future<Output = T>,
+    ) -> Option<T> {
+        if self.0.was_served.load(Relaxed)
+            && let Ok(Membership::Served(client)) = self.membership()
+        {
+            return client.block_for(timeout, call);
+        }
+        block_for(timeout, call)
+    }
+
+    pub(crate) fn block_on<T>(&self, call: impl Future<Output = T>) -> T {
+        self.block_for(Duration::MAX, call).expect("no end to the wait")
     }
 
     #[inline]
@@ -195,22 +224,24 @@ impl Space {
 
     /// The latest host, whatever has become of it.
     #[inline]
-    pub(crate) fn node(&self) -> Result<Arc<Node>> {
+    pub(crate) fn membership(&self) -> Result<Membership> {
         self.0.check_process()?;
-        Ok(locked(&self.0.current).node.clone())
+        Ok(locked(&self.0.current).membership.clone())
     }
 
     /// A host that has joined, to follow one that has just refused a request for lack of a lease.
-    pub(crate) async fn rejoined(&self) -> Result<Arc<Node>> {
+    pub(crate) async fn rejoined(&self) -> Result<Membership> {
         self.joined(self.0.renewed()?).await
     }
 
-    async fn joined(&self, mut node: Arc<Node>) -> Result<Arc<Node>> {
+    async fn joined(&self, mut membership: Membership) -> Result<Membership> {
         loop {
-            match node.joined.wait().await.clone() {
-                Ok(_) => return Ok(node),
+            match membership.joined().wait().await.clone() {
+                Ok(_) => return Ok(membership),
                 // Nothing was held, and nothing is wrong with the lockspace.
-                Err(Error::Lost(Lapse::Paused | Lapse::SlotTaken | Lapse::Broken)) => {}
+                Err(Error::Lost(
+                    Lapse::Paused | Lapse::SlotTaken | Lapse::Broken | Lapse::DaemonLost,
+                )) => {}
                 Err(Error::Lost(Lapse::SpaceReplaced)) => {
                     return Err(Error::Replaced { path: self.path().into() });
                 }
@@ -222,7 +253,7 @@ impl Space {
                 }
                 Err(error) => return Err(error),
             }
-            node = self.0.renewed()?;
+            membership = self.0.renewed()?;
         }
     }
 }
@@ -234,47 +265,51 @@ impl Shared {
         if self.process == hylock_sys::fork_count() { Ok(()) } else { Err(Error::Forked) }
     }
 
-    fn timings(&self) -> Timings {
-        self.site.superblock.get().map(|superblock| superblock.timings).unwrap_or_default()
-    }
-
     /// The latest host, or a new one if that is over.
-    fn renewed(&self) -> Result<Arc<Node>> {
+    fn renewed(&self) -> Result<Membership> {
         self.check_process()?;
         let mut current = locked(&self.current);
         if current.is_closed {
             return Err(Error::Closed);
         }
         // Even a faithful copy at the path is another lockspace to hosts that have the old open.
-        if let Some(Error::Lost(Lapse::SpaceReplaced)) = current.node.lost.get() {
+        if let Some(Error::Lost(Lapse::SpaceReplaced)) = current.membership.lost().get() {
             return Err(Error::Replaced { path: self.site.settings.path.clone() });
         }
-        if current.node.is_over() {
-            current.node = Node::start(self.site.clone(), Some(current.node.clone()))?;
+        if current.membership.is_over() {
+            let next = Membership::start(&self.site, Some(&current.membership))?;
+            self.was_served.fetch_or(matches!(next, Membership::Served(_)), Relaxed);
+            let previous = std::mem::replace(&mut current.membership, next.clone());
+            drop(current);
+            // Leaving wakes its callers, which may come here too.
+            if let Membership::Served(client) = previous {
+                client.leave();
+            }
+            return Ok(next);
         }
-        Ok(current.node.clone())
+        Ok(current.membership.clone())
     }
 
     /// The last host that there will be.
-    fn shut(&self) -> Result<Arc<Node>> {
+    fn shut(&self) -> Result<Membership> {
         self.check_process()?;
         let mut current = locked(&self.current);
         current.is_closed = true;
-        Ok(current.node.clone())
+        Ok(current.membership.clone())
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        let Ok(node) = self.shut() else {
+        let Ok(membership) = self.shut() else {
             // The parent's guard and links are not a child's to end.
             let current = self.current.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner());
-            return std::mem::forget(current.node.clone());
+            return std::mem::forget(current.membership.clone());
         };
-        node.leave();
+        membership.leave();
         // If the process exited first, its hosts would count as dead and its locks as abandoned.
         if *self.waits_on_drop.get_mut()
-            && let Err(error) = node.wait_until_left(self.timings().lease)
+            && let Err(error) = membership.wait_until_left(self.site.timings().lease)
         {
             tracing::warn!("{error}");
         }

@@ -4,10 +4,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use hylock_core::{Io, Purpose};
+use serde::{Deserialize, Serialize};
 
 /// What a [`Space`](crate::Space) has done since it was opened. I/O is counted when it is asked
 /// for. Subtract an earlier reading to see what something cost.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+///
+/// Through the daemon, it counts for all of its clients, since the daemon opened the lockspace.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Stats {
     /// Reads of the rows that hold locks.

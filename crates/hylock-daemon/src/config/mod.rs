@@ -9,10 +9,13 @@ mod values;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use hylock::{Options, Overload};
 use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
+
+use crate::server::Limits;
 
 pub use file::ConfigError;
 pub use values::Watchdog;
@@ -47,6 +50,11 @@ pub struct Config {
     /// How much to log.
     #[serde(deserialize_with = "values::log")]
     pub log: Option<LevelFilter>,
+    /// How long to stay in a lockspace after its last client has gone.
+    #[serde(deserialize_with = "values::linger")]
+    pub linger: Option<Duration>,
+    /// The most to serve at once.
+    pub limits: Limits,
     /// The lockspaces to join at the start, and to stay in.
     #[serde(rename = "lockspace")]
     pub lockspaces: Vec<Lockspace>,

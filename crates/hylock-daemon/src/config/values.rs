@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use hylock::Overload;
 use hylock_core::format::HOST_NAME_MAX;
@@ -87,6 +88,13 @@ pub(super) fn overload<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Over
 
 pub(super) fn watchdog<'de, D: Deserializer<'de>>(from: D) -> Result<Watchdog, D::Error> {
     parsed(from, str::parse)
+}
+
+pub(super) fn linger<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    parsed(from, |text| {
+        let duration = text.trim().parse::<jiff::SignedDuration>().and_then(Duration::try_from);
+        duration.map(Some).or(Err("expected a duration with its unit, such as 60s or 2h"))
+    })
 }
 
 pub(super) fn log<'de, D: Deserializer<'de>>(from: D) -> Result<Option<LevelFilter>, D::Error> {

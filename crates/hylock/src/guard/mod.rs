@@ -18,6 +18,7 @@ mod leash;
 mod post;
 #[cfg(test)]
 mod tests;
+mod tether;
 mod tree;
 
 use std::time::Duration;
@@ -26,6 +27,7 @@ pub use alarm::Alarm;
 pub use hylock_core::Instant;
 pub use leash::Leash;
 pub use post::{Post, Verdict};
+pub use tether::Tether;
 pub use tree::{Member, Tree};
 
 /// What happens when, once a lease has ended.

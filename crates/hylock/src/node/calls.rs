@@ -7,20 +7,14 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use hylock_core::{Ending, Grant, Handle, Host, Instant, Refusal, Request};
+use hylock_core::{Demand, Ending, Grant, Handle, Host, Refusal, Request};
 
 use super::Node;
 use super::state::Step;
 use crate::Result;
+use crate::client::wire::{Answer, Order};
 use crate::latch::race;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Answer {
-    Granted(Grant),
-    Refused(Refusal),
-    ValueSet,
-    Released,
-}
+use crate::lock::Change;
 
 const NO_LEASE: Answer = Answer::Refused(Refusal::NoLease);
 
@@ -41,6 +35,26 @@ impl Step<'_> {
             call.answer = Some(answer);
             self.wakeups.wakers.extend(call.waker.take());
         }
+    }
+
+    /// Puts a request to the core. The actions are left for the caller to drain.
+    #[inline]
+    pub(super) fn order(&mut self, order: Order<'_>) -> Result<Handle, Refusal> {
+        let Order { name, mode, is_try, holder, .. } = order;
+        let (now, request) = (self.now, Request { name, mode, is_try, holder });
+        let host = self.host().ok_or(Refusal::NoLease)?;
+        Ok(if order.evicts { host.evict(now, request) } else { host.lock(now, request) })
+    }
+
+    /// The same for a call on a hold.
+    pub(super) fn change(&mut self, handle: Handle, change: Change) -> Result<(), Refusal> {
+        let now = self.now;
+        let host = self.host().ok_or(Refusal::NoLease)?;
+        match change {
+            Change::Mode { mode, is_try } => host.convert(now, handle, mode, is_try),
+            Change::Value(value) => host.set_value(now, handle, value),
+        }
+        Ok(())
     }
 
     /// The answer to the call just made, or else an entry in the table for it.
@@ -93,7 +107,9 @@ impl Step<'_> {
         }
         self.state.holds += 1;
         if is_deadly {
-            self.count_deadly(1);
+            self.set_deadly(handle, true);
+            self.kill_if_evicted(handle);
+            self.drain(None);
         }
         Ok(grant)
     }
@@ -106,26 +122,31 @@ impl Step<'_> {
             _ => Ending::Normal,
         };
         self.tell(|host, now| host.release(now, handle, ending));
+        self.node.demands.forget(handle);
     }
 
-    fn count_deadly(&mut self, change: isize) {
-        let before = self.state.deadly_holds;
-        self.state.deadly_holds = before.strict_add_signed(change);
+    fn set_deadly(&mut self, handle: Handle, is_deadly: bool) {
+        let holds = &mut self.state.deadly_holds;
+        let has_changed = if is_deadly { holds.insert(handle) } else { holds.remove(&handle) };
         if let Some(leash) = &self.state.leash
-            && (before == 0 || self.state.deadly_holds == 0)
+            && has_changed
+            && holds.len() == usize::from(is_deadly)
         {
-            leash.kill_holder(before == 0);
+            leash.kill_holder(is_deadly);
         }
     }
 
     /// Releases a caller's lock. The actions are left for the caller to drain.
     #[inline]
-    fn release(&mut self, handle: Handle, ending: Ending, is_deadly: bool) {
+    fn release(&mut self, handle: Handle, ending: Ending) {
         self.withdraw(handle);
         self.state.holds -= 1;
-        if is_deadly {
-            self.count_deadly(-1);
+        if !self.state.deadly_holds.is_empty() {
+            self.set_deadly(handle, false);
         }
+        let is_cut_short = self.node.demands.has(handle, Demand::Eviction);
+        let ending = if is_cut_short { Ending::Abandoned } else { ending };
+        self.node.demands.forget(handle);
         let now = self.now;
         if let Some(host) = self.host() {
             host.release(now, handle, ending);
@@ -154,14 +175,10 @@ impl Drop for Pending<'_> {
 impl Node {
     /// Asks for a lock. A deadly one has the guard kill this process if it is lost.
     #[inline]
-    pub async fn lock(
-        self: &Arc<Node>,
-        request: Request<'_>,
-        is_deadly: bool,
-    ) -> Result<(Handle, Grant), Refusal> {
+    pub async fn lock(self: &Arc<Node>, order: Order<'_>) -> Result<(Handle, Grant), Refusal> {
+        let is_deadly = order.is_deadly;
         let (handle, grant) = self.step(|step| {
-            let now = step.now;
-            let handle = step.host().ok_or(Refusal::NoLease)?.lock(now, request);
+            let handle = step.order(order)?;
             let answer = step.answer_or_enter(handle, false);
             Ok((handle, answer.map(|answer| step.adopt(handle, answer, is_deadly)).transpose()?))
         })?;
@@ -184,16 +201,10 @@ impl Node {
 
     /// Makes a call on a hold. Without an answer, [`Node::poll_answer`] must get it before the
     /// next call.
-    pub fn call(
-        self: &Arc<Node>,
-        handle: Handle,
-        call: impl FnOnce(&mut Host, Instant),
-    ) -> Option<Answer> {
-        self.step(|step| {
-            let now = step.now;
-            let Some(host) = step.host() else { return Some(NO_LEASE) };
-            call(host, now);
-            step.answer_or_enter(handle, false)
+    pub fn call(self: &Arc<Node>, handle: Handle, change: Change) -> Option<Answer> {
+        self.step(|step| match step.change(handle, change) {
+            Ok(()) => step.answer_or_enter(handle, false),
+            Err(refusal) => Some(Answer::Refused(refusal)),
         })
     }
 
@@ -215,25 +226,20 @@ impl Node {
 
     /// Releases a lock, without waiting to hear that the hold is over.
     #[inline]
-    pub fn release(self: &Arc<Node>, handle: Handle, ending: Ending, is_deadly: bool) {
+    pub fn release(self: &Arc<Node>, handle: Handle, ending: Ending) {
         self.step(|step| {
-            step.release(handle, ending, is_deadly);
+            step.release(handle, ending);
             step.drain(Some(handle));
         });
     }
 
     /// Releases a lock at once. The future says whether the hold ended before the lease did.
-    pub fn release_and_wait(
-        self: Arc<Node>,
-        handle: Handle,
-        ending: Ending,
-        is_deadly: bool,
-    ) -> Releasing {
+    pub fn release_and_wait(self: &Arc<Node>, handle: Handle, ending: Ending) -> Releasing {
         let outcome = self.step(|step| {
-            step.release(handle, ending, is_deadly);
+            step.release(handle, ending);
             step.answer_or_enter(handle, true).map(|_| self.loss())
         });
-        Releasing { node: self, handle, outcome }
+        Releasing { node: self.clone(), handle, outcome }
     }
 
     pub(super) fn loss(&self) -> Result<()> {

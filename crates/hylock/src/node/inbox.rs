@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hylock_core::{Host, HostId, Message};
+use hylock_core::{Host, HostId, Message, Says};
 
 use super::Node;
 use crate::links::{Inbox, PeerKey};
@@ -12,6 +12,9 @@ pub(super) struct NodeInbox(pub Arc<Node>);
 impl Inbox for NodeInbox {
     fn message(&self, from: HostId, message: Message) {
         self.0.site.counters.messages_received.add_one();
+        if let Message::Lock { says: Says::Ask { is_try: true, .. }, .. } = message {
+            self.0.hear_releases();
+        }
         self.0.step(|step| step.tell(|host, now| host.handle_message(now, from, message)));
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use hylock_core::{HostId, Instant, Lapse};
 
 use super::Node;
+use super::hosting::Event;
 use super::log::Note;
 use super::setup::Setup;
 use crate::latch::locked;
@@ -56,7 +57,8 @@ impl Node {
             if clock::now() >= check_due {
                 check_due = clock::now() + beat;
                 // Hosts that open the path from now on would not see this host's claims.
-                if let Ok(false) = setup.disk.is_at(setup.disk.path()) {
+                if self.site.checks_path && matches!(setup.disk.is_at(setup.disk.path()), Ok(false))
+                {
                     self.give_up(Lapse::SpaceReplaced);
                 }
             }
@@ -82,7 +84,7 @@ impl Node {
         folder.prune(&unnamed);
     }
 
-    fn tear_down(&self) {
+    fn tear_down(self: &Arc<Node>) {
         let mut state = self.state();
         let outcome = state.outcome.clone().expect("the host has ended");
         let (links, leash, record) = (state.links.take(), state.leash.take(), state.record.take());
@@ -93,7 +95,7 @@ impl Node {
         drop((links, record, spent));
         if let Some(leash) = leash {
             leash.ended();
-            if !is_leaving {
+            if !is_leaving && self.service.is_none() {
                 *locked(&self.site.settings.spare_leash) = Some(leash);
             }
         }
@@ -101,6 +103,7 @@ impl Node {
             tracing::info!(space = ?self.site.settings.path, "left, as host {host}");
         }
         let failure = outcome.clone().err().unwrap_or(Error::Closed);
-        self.joined.set(Err(failure)).chain(self.ended.set(outcome)).for_each(Waker::wake);
+        self.joined.set(Err(failure)).chain(self.ended.set(outcome.clone())).for_each(Waker::wake);
+        self.step(|step| step.emit(|| Event::Ended(outcome.map_err(Into::into))));
     }
 }

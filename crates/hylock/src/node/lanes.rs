@@ -151,6 +151,10 @@ impl Node {
             next = match job {
                 Job::Io(purpose, io) => {
                     let result = disk.perform(&io, &mut buffer);
+                    // The row may show a try.
+                    if let Purpose::RowRead(_) = purpose {
+                        self.hear_releases();
+                    }
                     self.step(|step| {
                         step.io_done(lane, purpose, &io, result);
                         step.state.lanes.next(lane)

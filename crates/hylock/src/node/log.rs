@@ -33,8 +33,8 @@ pub(super) fn named(host: HostId, name: &[u8]) -> String {
 
 impl Step<'_> {
     pub(super) fn report(&mut self, report: Report) {
-        if let Report::Wanted(..) = report {
-            return;
+        if let Report::Wanted(handle, demand) = report {
+            return self.wanted(handle, demand);
         }
         let Some(core) = &self.state.host else { return };
         let text = report.describe(|host| match core.roster().heartbeat(host.slot) {

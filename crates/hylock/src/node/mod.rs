@@ -15,6 +15,7 @@
 //! | pulse, scan, lock I/O | one [lane](lanes) each | the storage |
 
 mod calls;
+pub(crate) mod hosting;
 mod inbox;
 mod keeper;
 mod lanes;
@@ -23,28 +24,24 @@ mod replays;
 mod setup;
 mod state;
 
-use std::cell::Cell;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
-use std::task::Waker;
 use std::time::Duration;
 
 use hylock_core::format::Superblock;
-use hylock_core::{HostId, Instant, Lapse, Load};
-use hylock_sys::signal::Mask;
-use rustix::time::{
-    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
-    timerfd_settime,
-};
+use hylock_core::{Handle, HostId, Instant, Lapse, Load, Timings};
+use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
 
-use crate::latch::{Latch, block_for};
+use crate::demands::Demands;
+use crate::disk::Disk;
+use crate::latch::{Latch, MUST_NOT_WAIT, block_for, spawn, wake_all};
 use crate::options::Settings;
 use crate::stats::Counters;
 use crate::{Error, Peer, Result, clock, overload};
 
-pub(crate) use calls::Answer;
+use hosting::Service;
 use lanes::Lane;
 use state::{State, Step};
 
@@ -54,6 +51,21 @@ pub(crate) struct Site {
     pub counters: Counters,
     /// The lockspace that the first of them found at the path.
     pub superblock: OnceLock<Superblock>,
+    /// The daemon's hosts are given theirs, and open nothing.
+    disk: Option<Arc<Disk>>,
+    /// False if the path belongs to another mount namespace.
+    checks_path: bool,
+}
+
+impl Site {
+    pub fn new(settings: Settings) -> Site {
+        let (counters, superblock) = Default::default();
+        Site { settings, counters, superblock, disk: None, checks_path: true }
+    }
+
+    pub fn timings(&self) -> Timings {
+        self.superblock.get().map(|superblock| superblock.timings).unwrap_or_default()
+    }
 }
 
 /// One membership of a lockspace, from before it joins until after it has ended.
@@ -61,6 +73,7 @@ pub(crate) struct Node {
     site: Arc<Site>,
     /// Tells the process that started this node from its forked children.
     process: u64,
+    service: Option<Service>,
     state: Mutex<State>,
     timer: OwnedFd,
     keeper_bell: Condvar,
@@ -71,25 +84,26 @@ pub(crate) struct Node {
     pub joined: Latch<Result<HostId>>,
     /// Why holders must stop.
     pub lost: Latch<Error>,
+    pub demands: Demands<Handle>,
     marks_cleared: Latch<()>,
     /// Set once no I/O is left, and the guard and the port are free.
-    ended: Latch<Result<()>>,
-}
-
-thread_local! {
-    /// Set while wakers or a replayer run, which can drop anything, and must not wait for the node.
-    static MUST_NOT_WAIT: Cell<bool> = const { Cell::new(false) };
+    pub ended: Latch<Result<()>>,
 }
 
 impl Node {
     /// Begins to join, once `predecessor` is out of the way. It never waits for the storage.
-    pub fn start(site: Arc<Site>, predecessor: Option<Arc<Node>>) -> Result<Arc<Node>> {
+    pub fn start(
+        site: Arc<Site>,
+        predecessor: Option<Arc<Node>>,
+        service: Option<Service>,
+    ) -> Result<Arc<Node>> {
         let timer = timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)
             .map_err(|errno| Error::io("make a timer", errno))?;
         hylock_sys::count_forks().map_err(|error| Error::io("watch for forks", error))?;
         let node = Arc::new(Node {
             site,
             process: hylock_sys::fork_count(),
+            service,
             state: Mutex::default(),
             timer,
             keeper_bell: Condvar::new(),
@@ -97,6 +111,7 @@ impl Node {
             deadline: AtomicU64::new(0),
             joined: Latch::default(),
             lost: Latch::default(),
+            demands: Demands::default(),
             marks_cleared: Latch::default(),
             ended: Latch::default(),
         });
@@ -110,12 +125,7 @@ impl Node {
         run: impl FnOnce(Arc<Node>) + Send + 'static,
     ) -> Result<()> {
         let node = self.clone();
-        let builder = std::thread::Builder::new().name(name.into());
-        // A thread inherits its mask, and so never takes a signal meant for the application.
-        let mask = Mask::block_all();
-        let spawned = builder.spawn(move || run(node));
-        mask.restore();
-        spawned.map(drop).map_err(|error| Error::io("start a thread", error))
+        spawn(name, move || run(node))
     }
 
     /// Whether this is a copy in a forked child, which has none of the threads and holds nothing.
@@ -182,12 +192,7 @@ impl Node {
         for &lane in &wakeups.idle_workers {
             self.lane_bells[lane as usize].notify_one();
         }
-        if !(wakeups.wakers.is_empty() && wakeups.spent.is_empty()) {
-            let was_waking = MUST_NOT_WAIT.replace(true);
-            wakeups.wakers.into_iter().for_each(Waker::wake);
-            drop(wakeups.spent);
-            MUST_NOT_WAIT.set(was_waking);
-        }
+        wake_all(wakeups.wakers, wakeups.spent);
         if wakeups.keeper {
             self.keeper_bell.notify_one();
         }
@@ -198,6 +203,9 @@ impl Node {
         for dead in &wakeups.replays {
             self.start_replay(dead);
         }
+        if let Some(service) = self.service.as_ref().filter(|_| wakeups.sink) {
+            service.sink.flush();
+        }
         output
     }
 
@@ -207,11 +215,7 @@ impl Node {
     }
 
     fn arm_timer(&self, when: Instant) {
-        // Zero would disarm it.
-        let it_value = clock::timespec(when.max(Instant(1)));
-        let setting = Itimerspec { it_interval: Timespec::default(), it_value };
-        timerfd_settime(&self.timer, TimerfdTimerFlags::ABSTIME, &setting)
-            .expect("a timer of our own and a valid time");
+        clock::set_timer(&self.timer, when);
     }
 
     fn run_timer(self: Arc<Node>) {

@@ -7,10 +7,10 @@ use hylock_core::format::{Arrangement, Contact, Primitive, Profile, Superblock};
 use hylock_core::{Config, Host, Lapse, Load, TOKEN_WINDOW, Thresholds, Uuid};
 use ring::rand::{SecureRandom, SystemRandom};
 
-use super::Node;
 use super::lanes::Lane;
+use super::{Node, Site};
 use crate::disk::{Access, Disk};
-use crate::guard::Leash;
+use crate::guard::{Leash, Tether};
 use crate::latch::{block_for, locked};
 use crate::links::Links;
 use crate::options::Guarding;
@@ -49,8 +49,11 @@ impl Node {
             return Err(Error::Closed);
         }
         let settings = &self.site.settings;
-        let disk = Arc::new(Disk::open(&settings.path, Access::Write)?);
-        let superblock = self.usable(disk.superblock()?)?;
+        let disk = match &self.site.disk {
+            Some(disk) => disk.clone(),
+            None => Arc::new(Disk::open(&settings.path, Access::Write)?),
+        };
+        let superblock = self.site.usable(disk.superblock()?)?;
         let (links, contact) = match settings.uses_network {
             true => Links::bind(settings.listen).map(|(links, contact)| (Some(links), contact))?,
             false => (None, Contact::default()),
@@ -73,7 +76,10 @@ impl Node {
             },
             seed: random_seed()?,
             former_owners: former_owners.clone(),
-            wait_for_slot: settings.wait_for_slot,
+            wait_for_slot: self
+                .service
+                .as_ref()
+                .map_or(settings.wait_for_slot, |it| it.wait_for_slot),
             only_slot: settings.only_slot,
             overload,
             can_replay: settings.replayer.is_some(),
@@ -104,27 +110,33 @@ impl Node {
         })
     }
 
-    fn usable(&self, superblock: Superblock) -> Result<Superblock> {
-        let path = self.site.settings.path.clone();
-        if superblock.geometry.arrangement != Arrangement::Table {
-            Err(Error::Unsupported { path, feature: "fixed slots" })
-        } else if superblock.primitive != Primitive::Stake {
-            Err(Error::Unsupported { path, feature: "SCSI reservations" })
-        } else if *self.site.superblock.get_or_init(|| superblock) != superblock {
-            Err(Error::Replaced { path })
-        } else {
-            Ok(superblock)
+    fn leash(&self, disk: &Disk, superblock: &Superblock) -> Result<Option<Arc<dyn Tether>>> {
+        if let Some(service) = &self.service {
+            return service.sink.tether(service.key, disk, superblock);
         }
-    }
-
-    fn leash(&self, disk: &Disk, superblock: &Superblock) -> Result<Option<Leash>> {
         let settings = &self.site.settings;
         let spare = locked(&settings.spare_leash).take();
         match (spare.filter(|leash| !leash.is_lost()), settings.guarding) {
             (Some(leash), _) => Ok(Some(leash)),
-            (None, Guarding::Own) => Leash::spawn(disk, superblock).map(Some),
+            (None, Guarding::Own) => Ok(Some(Arc::new(Leash::spawn(disk, superblock)?))),
             (None, Guarding::Given) => Err(Error::Lost(Lapse::GuardLost)),
             (None, Guarding::None) => Ok(None),
+        }
+    }
+}
+
+impl Site {
+    /// Refuses a lockspace that cannot be joined, or is not the one that was found first.
+    pub fn usable(&self, superblock: Superblock) -> Result<Superblock> {
+        let path = self.settings.path.clone();
+        if superblock.geometry.arrangement != Arrangement::Table {
+            Err(Error::Unsupported { path, feature: "fixed slots" })
+        } else if superblock.primitive != Primitive::Stake {
+            Err(Error::Unsupported { path, feature: "SCSI reservations" })
+        } else if *self.superblock.get_or_init(|| superblock) != superblock {
+            Err(Error::Replaced { path })
+        } else {
+            Ok(superblock)
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What the mutex protects, and how the core's actions are carried out.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -8,16 +8,18 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::task::Waker;
 
 use hylock_core::{
-    Action, Handle, Host, HostId, Instant, JoinError, Lapse, Message, Refusal, Replay,
+    Action, Demand, Handle, Host, HostId, Instant, JoinError, Lapse, Message, Refusal, Replay,
 };
 
 use super::Node;
-use super::calls::{Answer, Call};
+use super::calls::Call;
+use super::hosting::Event;
 use super::inbox::NodeInbox;
 use super::lanes::{Job, Lane, Lanes};
 use super::log::{Note, named};
+use crate::client::wire::Answer;
 use crate::disk::Disk;
-use crate::guard::Leash;
+use crate::guard::Tether;
 use crate::links::Links;
 use crate::state_folder::StateFolder;
 use crate::{Error, Result, clock};
@@ -34,13 +36,13 @@ pub(super) struct State {
     /// Flocked for as long as this host may write.
     pub record: Option<File>,
     pub links: Option<Links>,
-    pub leash: Option<Leash>,
+    pub leash: Option<Arc<dyn Tether>>,
     pub lanes: Lanes,
     pub calls: HashMap<Handle, Call>,
     /// How many locks callers have.
     pub holds: usize,
-    /// How many of those asked for the process to be killed at loss.
-    pub deadly_holds: usize,
+    /// Those that asked for the process to be killed at loss.
+    pub deadly_holds: BTreeSet<Handle>,
     /// How many replayers run. They are holders too.
     pub replays: usize,
     pub is_leaving: bool,
@@ -63,6 +65,7 @@ pub(super) struct Wakeups {
     pub new_workers: Vec<Lane>,
     pub replays: Vec<Replay>,
     pub keeper: bool,
+    pub sink: bool,
 }
 
 /// One turn under the mutex.
@@ -100,7 +103,10 @@ impl<'a> Step<'a> {
         let mut callers = None;
         while let Some(action) = self.host().and_then(Host::poll_action) {
             let (handle, answer) = match action {
-                Action::Granted(handle, grant) => (handle, Answer::Granted(grant)),
+                Action::Granted(handle, grant) => {
+                    self.node.demands.renew(handle);
+                    (handle, Answer::Granted(grant))
+                }
                 Action::Refused(handle, refusal) => (handle, Answer::Refused(refusal)),
                 Action::ValueSet(handle) => (handle, Answer::ValueSet),
                 Action::Released(handle) => (handle, Answer::Released),
@@ -111,7 +117,7 @@ impl<'a> Step<'a> {
             };
             if caller == Some(handle) {
                 callers = Some(answer);
-            } else {
+            } else if !self.emit(|| Event::Answer(handle, answer)) {
                 self.post(handle, answer);
             }
         }
@@ -127,12 +133,16 @@ impl<'a> Step<'a> {
             }
             Action::Tenure(tenure) => self.state.lanes.push(Job::Record(tenure)),
             Action::Send(peer, message) => self.send(peer, &message),
-            Action::WaitingForSlot => self.note(Note::WaitingForSlot),
+            Action::WaitingForSlot => {
+                self.note(Note::WaitingForSlot);
+                self.emit(|| Event::WaitingForSlot);
+            }
             Action::Deadline(deadline) => {
                 if let Some(leash) = &self.state.leash {
                     leash.deadline(deadline);
                 }
                 node.deadline.store(deadline.0, Release);
+                node.service.iter().for_each(|service| service.page.show_deadline(deadline));
             }
             Action::Joined(me) => self.joined(me),
             Action::MarksCleared => self.wakeups.wakers.extend(node.marks_cleared.set(())),
@@ -159,6 +169,25 @@ impl<'a> Step<'a> {
         }
     }
 
+    pub fn wanted(&mut self, handle: Handle, demand: Demand) {
+        if !self.emit(|| Event::Wanted(handle, demand)) {
+            self.wakeups.wakers.extend(self.node.demands.tell(handle, demand));
+            self.kill_if_evicted(handle);
+        }
+    }
+
+    /// The guard kills only at the end of a lease, and the process's other locks would not outlive
+    /// it anyway. The actions are left for the caller to drain.
+    pub fn kill_if_evicted(&mut self, handle: Handle) {
+        let now = self.now;
+        if self.state.deadly_holds.contains(&handle)
+            && self.node.demands.has(handle, Demand::Eviction)
+            && let Some(host) = self.host()
+        {
+            host.give_up(now, Lapse::Evicted);
+        }
+    }
+
     fn send(&mut self, peer: HostId, message: &Message) {
         let Some(host) = &mut self.state.host else { return };
         match (&self.state.links, host.roster().contact(peer)) {
@@ -181,14 +210,20 @@ impl<'a> Step<'a> {
         }
         site.counters.joins.add_one();
         self.note(Note::Joined(me));
+        self.emit(|| Event::Joined(me));
         self.wakeups.wakers.extend(self.node.joined.set(Ok(me)));
     }
 
     /// Tells every holder and every waiter that this host is of no more use.
     fn lose(&mut self, loss: Error) {
+        if let Some(service) = &self.node.service {
+            let why = if let Error::Lost(why) = loss { why } else { Lapse::DaemonLost };
+            service.page.show_lapse(why);
+            self.emit(|| Event::Lapsed(why));
+        }
         // A lease can end before its deadline, and the guard must not wait for that.
         if let Some(leash) = &self.state.leash
-            && self.state.holds + self.state.replays > 0
+            && (self.state.holds + self.state.replays > 0 || self.node.service.is_some())
         {
             leash.deadline(self.now.min(Instant(self.node.deadline.load(Relaxed))));
         }
@@ -249,7 +284,7 @@ impl<'a> Step<'a> {
             host.set_wall_clock(now, clock::unix_ms());
             host.handle_timer(now);
         });
-        if self.state.leash.as_ref().is_some_and(Leash::is_lost) {
+        if self.state.leash.as_ref().is_some_and(|leash| leash.is_lost()) {
             self.give_up(Lapse::GuardLost);
         }
         match self.host() {

@@ -1,0 +1,111 @@
+//! Whatever may hang on a file, each on a thread of its own: opening it, and even closing it.
+
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::PathBuf;
+
+use hylock::client::wire::Failure;
+use hylock::disk::{Access, Disk};
+use hylock::hosting::{Place, Sink, spawn};
+use hylock::{Error, Options, Result};
+use rustix::fs::{OFlags, fcntl_getfl};
+
+use super::limits::Item;
+use super::spaces::Identity;
+use super::{Key, Mail, State, User};
+
+/// The user whom the daemon's own errands are charged to.
+pub(super) const DAEMON: User = 0;
+
+pub(super) type Opened = Result<(Identity, Place)>;
+
+pub(super) struct Report {
+    user: User,
+    outcome: Outcome,
+}
+
+enum Outcome {
+    Done,
+    Opened(Key, Opened),
+    Pinned(PathBuf, Opened),
+}
+
+impl State {
+    fn send_errand(
+        &mut self,
+        user: User,
+        errand: impl FnOnce() -> Outcome + Send + 'static,
+    ) -> Result<(), Failure> {
+        self.ledger.charge(user, Item::Errand)?;
+        let office = self.office.clone();
+        let spawned = spawn("hylock-errand", move || {
+            office.post(Mail::Errand(Report { user, outcome: errand() }));
+            office.flush();
+        });
+        match spawned {
+            Ok(()) => self.errands += 1,
+            Err(_) => self.ledger.refund(user, Item::Errand),
+        }
+        Ok(spawned?)
+    }
+
+    /// Drops something whose close may hang.
+    pub(super) fn dispose(&mut self, user: User, thing: impl Send + 'static) {
+        // With no thread to be had, it is dropped here after all.
+        let _ = self.send_errand(user, move || {
+            drop(thing);
+            Outcome::Done
+        });
+    }
+
+    pub(super) fn open_passed(&mut self, key: Key, user: User, fd: OwnedFd) -> Result<(), Failure> {
+        let options = self.options.clone();
+        self.send_errand(user, move || Outcome::Opened(key, reopen(&options, &fd.into())))
+    }
+
+    pub(super) fn open_pin(&mut self, path: PathBuf) -> Result<(), Failure> {
+        let options = self.options.clone();
+        self.send_errand(DAEMON, move || {
+            let opened = Disk::open(&path, Access::Write).and_then(|disk| place(&options, disk));
+            Outcome::Pinned(path, opened)
+        })
+    }
+
+    pub(super) fn hear_errand(&mut self, Report { user, outcome }: Report) {
+        self.errands -= 1;
+        self.ledger.refund(user, Item::Errand);
+        match outcome {
+            Outcome::Done => {}
+            Outcome::Opened(key, opened) => self.opened(key, user, opened),
+            Outcome::Pinned(path, opened) => self.pinned(&path, opened),
+        }
+    }
+}
+
+/// Opens anew what a client has open, so that the client cannot change the daemon's flags.
+fn reopen(options: &Options, passed: &File) -> Opened {
+    let flags = fcntl_getfl(passed).map_err(|errno| Error::io("examine a descriptor", errno))?;
+    // One that only names a file shows no access mode.
+    if flags & OFlags::ACCMODE != OFlags::RDWR {
+        let action = "use a lockspace that the client has not opened for reading and writing";
+        return Err(Error::io(action, rustix::io::Errno::ACCESS));
+    }
+    let disk = Disk::open(link_to(passed), Access::Write)?;
+    // This names it by the path that the kernel has, which no change of a symbolic link affects.
+    let fd = disk.as_fd().try_clone_to_owned().map_err(|error| Error::io("open a file", error))?;
+    place(options, Disk::from(fd))
+}
+
+fn place(options: &Options, disk: Disk) -> Opened {
+    let found = link_to(&disk).metadata().map_err(|error| Error::io("examine a file", error))?;
+    let identity = match found.file_type().is_block_device() {
+        true => Identity::Device(found.rdev()),
+        false => Identity::File(found.dev(), found.ino()),
+    };
+    Ok((identity, Place::new(options, disk)?))
+}
+
+fn link_to(fd: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
+}

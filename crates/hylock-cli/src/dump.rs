@@ -7,7 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use hylock::admin::{self, Contents, Damage, Place, Sector};
 use hylock_core::LockName;
-use hylock_core::format::{CellSector, Claim, Entry, Heartbeat};
+use hylock_core::format::{Enforcement, CellSector, Claim, Entry, Heartbeat};
 
 use crate::text::{counted, escaped, timestamp};
 use crate::{format, output};
@@ -108,6 +108,9 @@ fn heartbeat(it: &Heartbeat) -> String {
         (it.pace.is_slow, "slow"),
         (it.may_witness, "may-witness"),
         (it.wants_repair, "wants-repair"),
+        (profile.is_daemon, "daemon"),
+        (profile.enforcement == Enforcement::Signals, "signals"),
+        (profile.enforcement == Enforcement::Watchdog, "watchdog"),
     ];
     let fields = [
         ("name", quoted(&profile.name)),

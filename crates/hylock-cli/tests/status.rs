@@ -6,6 +6,7 @@ use common::plant::{CEILING, Planter, claim, patch, resize, want};
 use common::{Rig, SPACE};
 use hylock_core::Mode::{Exclusive, Null, Shared};
 use hylock_core::Value as LockValue;
+use hylock_core::format::Enforcement;
 use hylock_core::format::ClaimState::{HandedOn, Locked, Managed, Requested};
 use hylock_core::format::{Accusation, Claim, Entry, SlotState, Stage, StoredValue};
 use hylock_core::{Channel, HostId, Pace};
@@ -360,4 +361,22 @@ fn a_host_shows_its_pace_its_witnesses_and_those_that_accuse_its_last_pulse() {
     assert_has(&table, &["1 bob normal disk 0"]);
     let dump = lines(&rig, &["dump", SPACE]);
     assert_has(&dump, &["flags=overloaded,slow channel=network switches=3 switched=20"]);
+}
+
+#[test]
+fn a_host_shows_whether_it_is_a_daemon_and_how_it_is_fenced() {
+    let (rig, planter) = four_hosts();
+    planter.host_with(0, "ada", |it| {
+        (it.profile.is_daemon, it.profile.enforcement) = (true, Enforcement::Watchdog);
+    });
+    planter.host_with(1, "bob", |it| it.profile.enforcement = Enforcement::Signals);
+    planter.host_with(2, "cy", |_| {});
+
+    let hosts = rig.status()["hosts"].take();
+    assert_eq!([&hosts[0]["daemon"], &hosts[1]["daemon"]], [true, false]);
+    assert_eq!(hosts[0]["fenced_by"], json!(["signals", "watchdog"]));
+    let table = lines(&rig, &["status", SPACE]);
+    assert_has(&table, &["0 ada live", "4000 (daemon) signals, watchdog"]);
+    assert_has(&table, &["1 bob live", "4000 signals"]);
+    assert_has(&table, &["2 cy live", "4000 nothing"]);
 }

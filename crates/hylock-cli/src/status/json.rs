@@ -49,6 +49,8 @@ fn host(host: &HostStatus) -> Value {
         "generation": host.generation,
         "state": host.state.name(),
         "pid": (host.pid != 0).then_some(host.pid),
+        "daemon": host.is_daemon,
+        "fenced_by": host.fences(),
         "addresses": Value::from_iter(host.addresses.iter().map(ToString::to_string)),
         "heartbeat": host.heartbeat.and_then(timestamp),
         "heartbeat_age": host.heartbeat.map(age),

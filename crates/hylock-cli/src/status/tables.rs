@@ -23,7 +23,7 @@ pub fn write(out: &mut impl Write, path: &Path, status: &Status) -> io::Result<(
 
     // Hosts whose slots are free again have no say in anything.
     let hosts: Vec<_> = status.hosts.iter().filter(|host| !host.is_slot_free()).collect();
-    let header = ["SLOT", "HOST", "STATE", "HEARTBEAT", "PID", "ADDRESS", "JOURNAL"];
+    let header = ["SLOT", "HOST", "STATE", "HEARTBEAT", "PID", "ADDRESS", "FENCED BY", "JOURNAL"];
     table(out, header, hosts.iter().copied().map(host_line).collect(), "No hosts.")?;
     let beats: Vec<_> = hosts.iter().copied().filter(|it| is_member(it)).map(beat_line).collect();
     if !beats.is_empty() {
@@ -40,14 +40,17 @@ pub fn write(out: &mut impl Write, path: &Path, status: &Status) -> io::Result<(
     Ok(())
 }
 
-fn host_line(host: &HostStatus) -> [String; 7] {
+fn host_line(host: &HostStatus) -> [String; 8] {
+    let fences = host.fences().join(", ");
+    let kind = if host.is_daemon { " (daemon)" } else { "" };
     [
         host.slot.to_string(),
         escaped(&host.name),
         format!("{}{}", host.state.name(), if host.is_door_shut { ", shut" } else { "" }),
         host.heartbeat.map(ago).unwrap_or_default(),
-        if host.pid == 0 { String::new() } else { host.pid.to_string() },
+        if host.pid == 0 { String::new() } else { format!("{}{kind}", host.pid) },
         host.addresses.first().map(ToString::to_string).unwrap_or_default(),
+        if fences.is_empty() && is_member(host) { "nothing".into() } else { fences },
         escaped(&host.journal),
     ]
 }

@@ -45,6 +45,19 @@ pub struct Contact {
     pub network: u64,
 }
 
+/// The strongest means by which a host's own machine stops holders when its lease ends. For display:
+/// no wait depends on it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Enforcement {
+    /// It has no guard, so holders must stop by themselves.
+    #[default]
+    None,
+    /// A guard signals those that asked to be killed.
+    Signals,
+    /// And a watchdog resets the machine if one of those outlives its grace.
+    Watchdog,
+}
+
 /// The part of a heartbeat that a host chooses when it joins.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Profile {
@@ -60,6 +73,10 @@ pub struct Profile {
     pub journal: Journal,
     /// Whatever the application wants to say of its host.
     pub application: Bytes<16>,
+    /// Whether it is a daemon, which stays, and so may be a witness at once.
+    pub is_daemon: bool,
+    /// How its holders are stopped.
+    pub enforcement: Enforcement,
 }
 
 /// A witness's word that it has seen a heartbeat stand still.
@@ -184,7 +201,8 @@ struct Raw {
     application_length: u8,
     switches: U32,
     switched_at: U64,
-    spare: [u8; 11],
+    enforcement: u8,
+    spare: [u8; 10],
     grants: U32,
     hand_offs: U32,
     witnesses: [RawHost; WITNESSES_MAX],
@@ -204,6 +222,7 @@ const MAY_WITNESS: u8 = 2;
 const WANTS_REPAIR: u8 = 4;
 const SLOW: u8 = 8;
 const OFF_DISK: u8 = 16;
+const DAEMON: u8 = 32;
 
 impl Heartbeat {
     /// The heartbeat of `slot`, out of the bytes read from an offset.
@@ -249,6 +268,11 @@ impl Heartbeat {
                 },
                 journal: front(&raw.journal, raw.journal_length)?,
                 application: front(&raw.application, raw.application_length)?,
+                is_daemon: raw.flags & DAEMON != 0,
+                enforcement: variant(
+                    &[Enforcement::None, Enforcement::Signals, Enforcement::Watchdog],
+                    raw.enforcement,
+                )?,
             },
         })
     }
@@ -279,7 +303,9 @@ impl Heartbeat {
                 | (u8::from(self.pace.is_slow) * SLOW)
                 | (u8::from(self.pace.channel == Channel::Network) * OFF_DISK)
                 | (u8::from(self.may_witness) * MAY_WITNESS)
-                | (u8::from(self.wants_repair) * WANTS_REPAIR),
+                | (u8::from(self.wants_repair) * WANTS_REPAIR)
+                | (u8::from(profile.is_daemon) * DAEMON),
+            enforcement: profile.enforcement as u8,
             name_length: profile.name.len() as u8,
             journal_length: profile.journal.len() as u8,
             application_length: profile.application.len() as u8,

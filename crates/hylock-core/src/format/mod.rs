@@ -20,7 +20,7 @@ pub use blank::write_blank;
 pub use cell::{Cell, CellHeader, CellSector, RowImage};
 pub use entry::{Claim, ClaimState, Entry, StoredValue, Want};
 pub use heartbeat::{
-    ACCUSATIONS_MAX, ADDRESSES_MAX, Accusation, Contact, HOST_NAME_MAX, Heartbeat, Journal,
+    ACCUSATIONS_MAX, ADDRESSES_MAX, Accusation, Contact, Enforcement, HOST_NAME_MAX, Heartbeat, Journal,
     Profile, SlotState, WITNESSES_MAX, WantedRows,
 };
 pub use layout::{Arrangement, Geometry, GeometryError, Layout, RowLayout, SLOTS_MAX};

@@ -232,7 +232,8 @@ impl Lease {
 
     /// A host that comes and goes would make others change their witnesses all the time.
     fn may_witness(&self, cx: &Context) -> bool {
-        cx.now - self.began_at >= cx.timings.lease && !cx.is_leaving
+        let stays = self.heartbeat.profile.is_daemon || cx.now - self.began_at >= cx.timings.lease;
+        stays && !cx.is_leaving
     }
 
     fn pulse_if_due(&mut self, cx: &mut Context) -> bool {

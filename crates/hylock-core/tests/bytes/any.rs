@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use hylock_core::format::Enforcement;
 use hylock_core::format::*;
 use hylock_core::{
     Beat, Bytes, Channel, Facts, Holder, HostId, Instant, Message, Mode, NAME_MAX, Pace, Says,
@@ -89,11 +90,15 @@ prop_compose! {
         (name, journal, application) in (bytes(), bytes(), bytes()),
         (pid, machine, key, network) in any::<(u32, u64, [u8; 32], u64)>(),
         addresses in vec((any::<IpAddr>(), 1..=u16::MAX), 0..=ADDRESSES_MAX),
+        is_daemon in any::<bool>(),
+        enforcement in proptest::sample::select(
+            &[Enforcement::None, Enforcement::Signals, Enforcement::Watchdog][..]
+        ),
     ) -> Profile {
         let address = |(ip, port): (IpAddr, u16)| SocketAddr::new(ip.to_canonical(), port);
         let addresses = addresses.into_iter().map(address).collect();
         let contact = Contact { addresses, key, network };
-        Profile { name, pid, machine, contact, journal, application }
+        Profile { name, pid, machine, contact, journal, application, is_daemon, enforcement }
     }
 }
 

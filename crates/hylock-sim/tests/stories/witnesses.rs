@@ -25,6 +25,15 @@ fn a_witness_must_be_a_lease_old() {
 }
 
 #[test]
+fn a_daemon_may_be_a_witness_at_once() {
+    let (mut sim, [ada]) = elders();
+    let machine = sim.machine("bob");
+    let bob = sim.start_with(machine, |config| config.profile.is_daemon = true);
+    sim.run_for(LEASE / 2);
+    assert_eq!(sim.witnesses(ada), set([bob]));
+}
+
+#[test]
 fn a_machine_gives_one_witness() {
     let (mut sim, [ada, bob, cy]) = elders();
     let twins = [sim.join(bob), sim.join(bob)];

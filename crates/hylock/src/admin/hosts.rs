@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use hylock_core::format::{Accusation, Release};
+use hylock_core::format::{Accusation, Enforcement, Release};
 use hylock_core::{Channel, HostId, Slot, Standing, Traffic};
 
 use super::Occupant;
@@ -50,6 +50,10 @@ pub struct HostStatus {
     pub accusers: Vec<Occupant>,
     /// Where its journal is. Empty if it has none.
     pub journal: Vec<u8>,
+    /// Whether it is a machine's daemon.
+    pub is_daemon: bool,
+    /// How its machine stops its holders when its lease ends.
+    pub enforcement: Enforcement,
 }
 
 /// What has become of a host. Only watching proves one dead, so a quick look goes by wall clocks,
@@ -105,6 +109,15 @@ impl HostStatus {
     pub fn is_slot_free(&self) -> bool {
         use HostState::{Forgotten, Left, Stopped, Unused};
         matches!(self.state, Forgotten | Stopped | Left | Unused) && !self.is_door_shut
+    }
+
+    /// What keeps its holders from running on once its lease has ended, weakest first.
+    pub fn fences(&self) -> Vec<&'static str> {
+        match self.enforcement {
+            Enforcement::None => vec![],
+            Enforcement::Signals => vec!["signals"],
+            Enforcement::Watchdog => vec!["signals", "watchdog"],
+        }
     }
 
     /// Whether its locks stay taken until its journal has been replayed.
@@ -173,6 +186,8 @@ impl HostStatus {
             witnesses: witnesses.collect(),
             accusers,
             journal: journal_of(&heartbeat.profile.journal, id),
+            is_daemon: heartbeat.profile.is_daemon,
+            enforcement: heartbeat.profile.enforcement,
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use hylock::admin::{self, Contents, Damage, Place, Sector};
 use hylock_core::LockName;
-use hylock_core::format::{Enforcement, CellSector, Claim, Entry, Heartbeat};
+use hylock_core::format::{CellSector, Claim, Enforcement, Entry, Heartbeat};
 
 use crate::text::{counted, escaped, timestamp};
 use crate::{format, output};

@@ -4,6 +4,7 @@ mod daemon;
 mod doctor;
 mod dump;
 mod duration;
+mod evict;
 mod exit;
 mod forget;
 mod format;
@@ -49,6 +50,7 @@ enum Command {
     Run(run::Arguments),
     Status(status::Arguments),
     Value(value::Arguments),
+    Evict(evict::Arguments),
     Forget(forget::Arguments),
     Doctor(doctor::Arguments),
     Daemon(daemon::Arguments),
@@ -57,6 +59,9 @@ enum Command {
 
 // `run` forks, so no thread may start before a command does.
 fn main() -> ExitCode {
+    if let Some(code) = hylock_daemon::guard::main_if_asked() {
+        return code;
+    }
     let Arguments { command, host } = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) => return exit::report_usage(&error),
@@ -69,6 +74,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::main(arguments, &host),
         Command::Status(arguments) => status::main(arguments),
         Command::Value(arguments) => value::main(arguments, &host),
+        Command::Evict(arguments) => evict::main(arguments, &host),
         Command::Forget(arguments) => forget::main(arguments, &host),
         Command::Doctor(arguments) => doctor::main(arguments, &host),
         Command::Daemon(arguments) => daemon::main(arguments, &host),

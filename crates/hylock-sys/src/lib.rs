@@ -12,15 +12,18 @@ pub mod handover;
 mod lineage;
 mod notice;
 mod peer;
+mod priority;
 mod shared;
 pub mod signal;
 mod tripwire;
+pub mod watchdog;
 
 pub use fork::{close_all_except, close_in_this_thread, fork};
 pub use fuse::Fuse;
 pub use lineage::{count_forks, fork_count};
 pub use notice::{Notice, NoticeView};
 pub use peer::peer_of;
+pub use priority::make_real_time;
 pub use shared::SharedWords;
 pub use tripwire::{Target, Tripwire, signal_on_input};
 

@@ -204,6 +204,15 @@ impl Lock {
         self.hold.check()
     }
 
+    /// When the lease ends, unless it is renewed, if that lease is the daemon's.
+    #[doc(hidden)]
+    pub fn deadline(&self) -> Option<hylock_core::Instant> {
+        match &self.hold {
+            Hold::Own(..) => None,
+            Hold::Served(client, _) => client.deadline(),
+        }
+    }
+
     /// Whether [`Lock::check`] fails.
     pub fn is_lost(&self) -> bool {
         self.check().is_err()

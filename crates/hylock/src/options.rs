@@ -11,7 +11,7 @@ use hylock_core::format::{HOST_NAME_MAX, Journal};
 use hylock_core::{Bytes, Holder, Label, Slot, Thresholds};
 
 use crate::client::socket;
-use crate::guard::{Leash, Tether};
+use crate::guard::{Leash, Minder, Tether};
 use crate::journal::Replayer;
 use crate::latch::locked;
 use crate::{Cancel, Error, Overload, Replay, ReplayError, Result, Space, overload};
@@ -52,6 +52,7 @@ pub struct Options {
     only_slot: Option<Slot>,
     holder: Option<Holder>,
     guard: Guard,
+    minder: Option<Minder>,
     cancel: Option<Cancel>,
 }
 
@@ -128,7 +129,7 @@ impl Options {
             || self.replayer.is_some()
             || !self.application.is_empty()
             || self.only_slot.is_some()
-            || matches!(self.guard, Guard::Given(_))
+            || matches!(self.guard, Guard::Given(_)) && self.minder.is_none()
     }
 
     /// When this host counts as overloaded. `HYLOCK_OVERLOAD`; by default, while a heartbeat
@@ -201,6 +202,13 @@ impl Options {
     #[doc(hidden)]
     pub fn guard(self, leash: Leash) -> Options {
         Options { guard: Guard::Given(Arc::new(Mutex::new(Some(leash)))), ..self }
+    }
+
+    /// Tells the daemon, if that serves this lockspace, that the caller ends its own holders. It
+    /// must then pass each [`Lock::deadline`](crate::Lock::deadline) on to its [guard](Self::guard).
+    #[doc(hidden)]
+    pub fn minded_by(self, minder: Minder) -> Options {
+        Options { minder: Some(minder), ..self }
     }
 
     /// Lets another thread end the wait in [`Options::open`]. It has no effect after that.
@@ -288,6 +296,7 @@ impl Options {
             on_waiting_for_slot: self.on_waiting_for_slot.clone(),
             only_slot: self.only_slot,
             holder: self.holder.unwrap_or_else(this_process),
+            minder: self.minder,
             guarding: match &self.guard {
                 Guard::Spawn => Guarding::Own,
                 Guard::Given(_) => Guarding::Given,
@@ -354,6 +363,7 @@ pub(crate) struct Settings {
     pub only_slot: Option<Slot>,
     pub holder: Holder,
     pub guarding: Guarding,
+    pub minder: Option<Minder>,
     /// A guard that no host is using, for the next.
     pub spare_leash: Mutex<Option<Arc<dyn Tether>>>,
 }

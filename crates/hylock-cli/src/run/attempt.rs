@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Scope, Thread};
 use std::time::Duration;
 
-use hylock::guard::{Instant, Leash};
+use hylock::guard::{Instant, Leash, Minder};
 use hylock::{Error, Lapse, Lock, Result, Space, clock};
 use rustix::event::{EventfdFlags, eventfd};
 
@@ -127,12 +127,12 @@ impl Seeker<'_> {
 
     fn run(&self, leash: Leash) {
         let fair_until = clock::now() + FAIR_CHANCE;
-        let space = match self.join(leash, fair_until) {
+        let space = match self.join(leash.clone(), fair_until) {
             Ok(space) => space,
             Err(error) => return self.fail(error),
         };
         match self.lock(&space, fair_until) {
-            Ok(lock) => self.hold(lock),
+            Ok(lock) => self.hold(lock, &leash),
             Err(error) => self.fail(error),
         }
         if let Err(error) = space.close() {
@@ -144,7 +144,9 @@ impl Seeker<'_> {
         let plan = self.plan;
         let is_full = Arc::new(AtomicBool::new(false));
         let (flag, thread) = (is_full.clone(), thread::current());
-        let mut options = plan.options.clone().guard(leash).on_waiting_for_slot(move || {
+        let minder = Minder { pid: std::process::id(), parent: plan.sole_ancestor };
+        let options = plan.options.clone().guard(leash).minded_by(minder);
+        let mut options = options.on_waiting_for_slot(move || {
             flag.store(true, SeqCst);
             thread.unpark();
         });
@@ -189,14 +191,28 @@ impl Seeker<'_> {
         self.drive(request, || until)
     }
 
-    fn hold(&self, lock: Lock) {
+    fn hold(&self, lock: Lock, leash: &Leash) {
+        let is_daemons = lock.deadline().is_some();
+        self.pass_deadline(&lock, leash);
         if self.shared.stop.get().is_none() {
             tell::granted(self.plan, &lock);
             let (token, abandoned) = (lock.token(), lock.was_abandoned());
             self.send(Event::Granted(Grant { token, abandoned, host: lock.host_id() }));
         }
-        if let Ok(loss) = self.drive(async { Ok(lock.lost().await) }, || Instant::NEVER) {
+        let mut lost = pin!(lock.lost());
+        let loss = loop {
+            let again_at = self.pass_deadline(&lock, leash);
+            match self.drive(async { Ok(lost.as_mut().await) }, || again_at) {
+                Err(Error::TimedOut) => {}
+                loss => break loss,
+            }
+        };
+        if let Ok(loss) = loss {
+            let is_lease_over = is_daemons && !matches!(loss, Error::Lost(Lapse::Evicted));
             self.send(Event::Lost(loss));
+            if is_lease_over {
+                leash.deadline(clock::now().min(leash.expiry()));
+            }
         }
         // Even a lost lock is kept until the command is gone: its release lets peers take over.
         let released = match self.shared.stop.wait() {
@@ -208,6 +224,17 @@ impl Seeker<'_> {
             Ok(()) => tell::verbose(self.plan, "released the lock"),
             Err(error) => tell::verbose(self.plan, error),
         }
+        if is_daemons {
+            leash.ended();
+        }
+    }
+
+    /// Tells the guard the daemon's deadline, as a host of our own would. Says when to do so again.
+    fn pass_deadline(&self, lock: &Lock, leash: &Leash) -> Instant {
+        let Some(deadline) = lock.deadline() else { return Instant::NEVER };
+        leash.deadline(deadline);
+        let now = clock::now();
+        now + ((deadline - now) / 2).min(self.plan.timings.beat).max(Duration::from_millis(1))
     }
 
     fn fail(&self, error: Error) {

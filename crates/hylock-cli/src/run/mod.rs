@@ -41,6 +41,7 @@ use crate::host_options::HostOptions;
 use crate::{duration, exit, progress};
 use guard::{Guard, Parts};
 use job::Job;
+pub use tell::describe;
 
 const AFTER_HELP: &str = "\
 The command gets HYLOCK_TOKEN, a number above that of every earlier conflicting holder, and
@@ -139,6 +140,8 @@ struct Plan {
     journal: Option<OsString>,
     replay: Option<OsString>,
     options: Options,
+    /// `run`'s own process, if all its descendants are to be the command's, and otherwise 0.
+    sole_ancestor: u32,
     timings: Timings,
 }
 
@@ -162,7 +165,7 @@ pub fn main(mut arguments: Arguments, host: &HostOptions) -> anyhow::Result<Exit
     }
     // Not kept open: closing it can wait for the storage, which would delay the guard's death.
     let superblock = Disk::open(&arguments.space, Access::Write)?.superblock()?;
-    let plan = arguments.into_plan(host, superblock.timings);
+    let mut plan = arguments.into_plan(host, superblock.timings);
     let guard = Post::with_leash(&superblock).and_then(|(post, leash)| {
         let signals = Inherited::set_aside();
         let this = Member::this_process()?;
@@ -171,6 +174,8 @@ pub fn main(mut arguments: Arguments, host: &HostOptions) -> anyhow::Result<Exit
         let has_strangers = waitid(WaitId::All, any_child).is_ok();
         if has_strangers {
             tree.disown_present();
+        } else {
+            plan.sole_ancestor = std::process::id();
         }
         set_child_subreaper(Some(getpid()))?;
         let (line, far_end) = line::pair()?;
@@ -233,6 +238,7 @@ impl Arguments {
             journal: self.journal,
             replay: self.replay,
             options,
+            sole_ancestor: 0,
             timings,
         }
     }

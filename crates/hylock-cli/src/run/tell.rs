@@ -46,7 +46,7 @@ pub fn waiting_for_lock(plan: &Plan) {
     });
 }
 
-fn describe(holder: &Claimant) -> String {
+pub fn describe(holder: &Claimant) -> String {
     let mut facts = vec![holder.mode.to_string()];
     let age = holder.since.and_then(|since| SystemTime::now().duration_since(since).ok());
     facts.extend(age.map(|age| format!("for {}", duration::rough(age))));

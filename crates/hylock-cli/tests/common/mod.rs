@@ -62,6 +62,7 @@ impl Rig {
             .env("HYLOCK_HOST", host)
             .env("HYLOCK_STATE_DIR", self.path(format!("state-{host}")))
             .env("HYLOCK_LISTEN", "127.0.0.1:0")
+            .env("HYLOCK_WATCHDOG", "off")
             .env_remove("HYLOCK_NO_NETWORK")
             .stdin(Stdio::null());
         command

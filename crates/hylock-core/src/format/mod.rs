@@ -20,8 +20,8 @@ pub use blank::write_blank;
 pub use cell::{Cell, CellHeader, CellSector, RowImage};
 pub use entry::{Claim, ClaimState, Entry, StoredValue, Want};
 pub use heartbeat::{
-    ACCUSATIONS_MAX, ADDRESSES_MAX, Accusation, Contact, Enforcement, HOST_NAME_MAX, Heartbeat, Journal,
-    Profile, SlotState, WITNESSES_MAX, WantedRows,
+    ACCUSATIONS_MAX, ADDRESSES_MAX, Accusation, Contact, Enforcement, HOST_NAME_MAX, Heartbeat,
+    Journal, Profile, SlotState, WITNESSES_MAX, WantedRows,
 };
 pub use layout::{Arrangement, Geometry, GeometryError, Layout, RowLayout, SLOTS_MAX};
 pub use resource::Resource;

@@ -157,7 +157,7 @@ impl State {
                 )));
             }
             (Phase::New, _) => return Err(nonsense("it did not begin with a greeting")),
-            (_, Ask::Open { wait_for_slot }) => {
+            (_, Ask::Open { wait_for_slot, minder }) => {
                 let disk = connection.passed.take().ok_or_else(|| {
                     Failure::Other(
                         "no descriptor came with the lockspace\n\
@@ -165,7 +165,7 @@ impl State {
                             .into(),
                     )
                 })?;
-                self.open(key, user, pid, disk, wait_for_slot);
+                self.open(key, user, pid, disk, wait_for_slot, minder);
             }
             (_, Ask::Operate { verb, body }) if self.wakes.len() < CALLS_MAX => {
                 let is_trusted = self.ledger.is_trusted(user);

@@ -67,10 +67,12 @@ impl State {
         let mut hasher = DefaultHasher::new();
         (session.space, order.name).hash(&mut hasher);
         let crowd = hasher.finish();
-        if let Err(failure) = self.charge_hold(session.user, crowd) {
+        let (user, is_deadly) = (session.user, order.is_deadly || session.minder.is_some());
+        let is_welcome = if is_deadly { self.check_killable(key) } else { Ok(()) };
+        if let Err(failure) = is_welcome.and_then(|()| self.charge_hold(user, crowd)) {
             return self.tell(key, &Tell::Failed { id, failure });
         }
-        let hold = Hold { handle: None, crowd, stage: Stage::Waiting, is_deadly: order.is_deadly };
+        let hold = Hold { handle: None, crowd, stage: Stage::Waiting, is_deadly };
         self.sessions.entry(key).and_modify(|session| _ = session.holds.insert(id, hold));
         match self.order(key, id, order) {
             Some(BUSY) => {

@@ -42,6 +42,7 @@ use self::listener::Listener;
 use self::sessions::Session;
 use self::spaces::{Host, Space, SpaceKey};
 use crate::config::Config;
+use crate::guard::Guard;
 
 /// Names a connection, and the session that it may have. It is never used twice.
 pub type Key = u64;
@@ -94,6 +95,7 @@ struct Office {
     epoll: OwnedFd,
     /// Wakes [`Server::next`].
     bell: OwnedFd,
+    guard: Guard,
 }
 
 enum Mail {
@@ -135,6 +137,7 @@ enum Token {
     Socket(Key),
     Process(Key),
     Watched(u64),
+    Guard,
 }
 
 impl From<Token> for EventData {
@@ -145,6 +148,7 @@ impl From<Token> for EventData {
             Token::Socket(key) => (2, key),
             Token::Process(key) => (3, key),
             Token::Watched(tag) => (4, tag),
+            Token::Guard => (5, 0),
         };
         EventData::new_u64(key << 3 | kind)
     }
@@ -158,6 +162,7 @@ impl From<EventData> for Token {
             1 => Token::Listener,
             2 => Token::Socket(key),
             3 => Token::Process(key),
+            5 => Token::Guard,
             _ => Token::Watched(key),
         }
     }
@@ -173,11 +178,17 @@ impl Server {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(failed)?;
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(failed)?;
         let listener = Listener::bind(&socket)?;
-        for (fd, token) in [(bell.as_fd(), Token::Bell), (listener.as_fd(), Token::Listener)] {
+        let guard = Guard::start(&config.watchdog)?;
+        for (fd, token) in [
+            (bell.as_fd(), Token::Bell),
+            (listener.as_fd(), Token::Listener),
+            (guard.as_fd(), Token::Guard),
+        ] {
             epoll::add(&epoll, fd, token.into(), EventFlags::IN).map_err(failed)?;
         }
         let server = Server(Arc::new_cyclic(|server| {
-            let office = Office { server: server.clone(), mail: Mutex::default(), epoll, bell };
+            let office =
+                Office { server: server.clone(), mail: Mutex::default(), epoll, bell, guard };
             let office = Arc::new(office);
             let state = State {
                 office: office.clone(),
@@ -240,6 +251,9 @@ impl Server {
                 (state.next_wake(), state.tick_due)
             });
             if let Some(wake) = wake {
+                if let Wake::Stopped = wake {
+                    self.0.office.guard.finish();
+                }
                 return wake;
             }
             let timeout = (due != Instant::NEVER).then(|| due - clock::now());
@@ -258,8 +272,8 @@ impl Server {
         self.0.with(|state| state.sessions.values().map(|session| session.held).sum())
     }
 
-    /// Takes no more clients or requests. Each host leaves once its locks have been released, and
-    /// then [`Server::next`] says so.
+    /// Takes no more clients or requests, and tells holders that their locks are lost. Each host keeps
+    /// its lease until they have released or are gone. [`Server::next`] says when all have left.
     pub fn stop(&self) {
         self.0.with(State::stop);
         self.0.office.ring();
@@ -316,8 +330,17 @@ impl Sink for Office {
         self.server.upgrade().inspect(|server| server.with(State::sweep));
     }
 
-    fn tether(&self, _: HostKey, _: &Disk, _: &Superblock) -> Result<Option<Arc<dyn Tether>>> {
-        Ok(None)
+    fn tether(
+        &self,
+        host: HostKey,
+        disk: &Disk,
+        superblock: &Superblock,
+    ) -> Result<Option<Arc<dyn Tether>>> {
+        let server = self.server.upgrade().ok_or(Error::Closed)?;
+        let tie = self.guard.tie(disk, superblock, server.with(|state| state.is_trusted(host)))?;
+        server
+            .with(|state| _ = state.hosts.entry(host).and_modify(|it| it.tie = Some(tie.clone())));
+        Ok(Some(tie))
     }
 }
 
@@ -333,6 +356,7 @@ impl State {
             Token::Listener => self.accept(),
             Token::Socket(key) => self.serve_socket(key, event.flags),
             Token::Process(key) => self.process_exited(key),
+            Token::Guard => self.hear_guard(),
             Token::Watched(tag) => self.wakes.push_back(Wake::Ready(tag)),
         }
         self.deliver();
@@ -402,6 +426,7 @@ impl State {
             listener.close(Path::new(&self.socket));
         }
         self.pins.clear();
+        self.end_every_holder();
         self.tick();
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 
 use hylock::client::wire::{Ask, EVERYTHING, Failure, Id, Tell};
+use hylock::guard::Minder;
 use hylock::hosting::HostKey;
 use hylock_core::Lapse;
 use rustix::process::Pid;
@@ -13,6 +14,7 @@ use super::errands::Opened;
 use super::holds::Hold;
 use super::spaces::SpaceKey;
 use super::{Key, State, User};
+use crate::guard::Seat;
 
 pub(super) struct Session {
     pub user: User,
@@ -30,6 +32,10 @@ pub(super) struct Session {
     pub held: usize,
     /// How many of those it is to be killed for losing.
     pub deadly: usize,
+    /// What it said of itself, if it is a `hylock run`. All its locks are then deadly.
+    pub minder: Option<Minder>,
+    /// Its place with the guard, from when it has joined.
+    pub seat: Option<Seat>,
     /// The client has hung up or exited.
     pub is_gone: bool,
 }
@@ -42,6 +48,7 @@ impl State {
         pid: Option<Pid>,
         disk: OwnedFd,
         wait_for_slot: bool,
+        minder: Option<Minder>,
     ) {
         let (space, host, holds) = Default::default();
         let session = Session {
@@ -54,6 +61,8 @@ impl State {
             holds,
             held: 0,
             deadly: 0,
+            minder,
+            seat: None,
             is_gone: false,
         };
         self.sessions.insert(key, session);

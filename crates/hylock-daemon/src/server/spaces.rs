@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hylock::client::wire::{Failure, Id, Tell};
@@ -14,6 +15,7 @@ use tracing::warn;
 use super::errands::{DAEMON, Opened};
 use super::limits::Item;
 use super::{Key, State, User};
+use crate::guard::Tie;
 
 /// How long the daemon stays in a lockspace that nobody uses, unless it is told otherwise.
 pub(super) const LINGER: Duration = Duration::from_secs(60);
@@ -59,6 +61,8 @@ pub(super) enum Standing {
 pub(super) struct Host {
     pub space: SpaceKey,
     pub hosted: Hosted,
+    /// Set before it tries a door.
+    pub tie: Option<Arc<Tie>>,
     pub standing: Standing,
     pub sessions: BTreeSet<Key>,
     pub handles: BTreeMap<Handle, (Key, Id)>,
@@ -161,7 +165,10 @@ impl State {
             Ok(hosted) => {
                 space.host = Some(host);
                 let (standing, (sessions, handles)) = (Standing::Joining, Default::default());
-                self.hosts.insert(host, Host { space: key, hosted, standing, sessions, handles });
+                self.hosts.insert(
+                    host,
+                    Host { space: key, hosted, tie: None, standing, sessions, handles },
+                );
             }
             Err(error) => self.give_up_on(key, error.into()),
         }

@@ -65,7 +65,8 @@ impl<'a> Step<'a> {
 
     pub fn open(&mut self, disk: BorrowedFd<'_>) {
         self.ask(&Ask::Hello { version: wire::VERSION });
-        self.ask(&Ask::Open { wait_for_slot: self.client.site.settings.wait_for_slot });
+        let settings = &self.client.site.settings;
+        self.ask(&Ask::Open { wait_for_slot: settings.wait_for_slot, minder: settings.minder });
         match wire::send(self.client.socket.as_fd(), &mut self.state.outbox, Some(disk)) {
             // A daemon that has hung up may have said why.
             Ok(()) | Err(Errno::PIPE) => {}

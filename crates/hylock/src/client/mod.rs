@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use hylock_core::{HostId, Lapse};
+use hylock_core::{HostId, Instant, Lapse};
 
 pub use operator::Operator;
 pub use page::LeasePage;
@@ -105,6 +105,11 @@ impl Client {
             self.step(|step| step.catch_up());
         }
         self.loss()
+    }
+
+    /// When the daemon's lease ends, unless it is renewed.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.lease.get().map(LeaseView::deadline)
     }
 
     fn lapse(&self) -> Option<Lapse> {

@@ -17,6 +17,7 @@ use rustix::net::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::guard::Minder;
 use crate::{Error, Peer, Stats};
 
 /// A daemon serves clients of this version and of every earlier one.
@@ -42,7 +43,7 @@ pub enum Ask<'a> {
     /// Comes first.
     Hello { version: u32 },
     /// Comes once, with the lockspace's descriptor. Answered by `Joined` or `Failed`.
-    Open { wait_for_slot: bool },
+    Open { wait_for_slot: bool, minder: Option<Minder> },
     /// Answered by `Answer` or `Failed`.
     Lock {
         id: Id,

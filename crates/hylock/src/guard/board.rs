@@ -4,6 +4,7 @@
 //! one order, on which both agree, and neither ever waits for the other.
 
 use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use hylock_core::Instant;
@@ -22,34 +23,51 @@ const TIME: u64 = TENANT - 1;
 
 /// The lease as node and guard both know it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Lease(u64);
+pub struct Lease(u64);
 
 impl Lease {
+    /// When it ends, if it has begun.
     pub fn deadline(self) -> Instant {
         if self.0 & TIME == 0 { Instant::NEVER } else { Instant(self.0 & TIME) }
     }
 
+    /// Whether it is over, whatever the deadline says.
     pub fn has_fired(self) -> bool {
         self.0 & FIRED != 0
     }
 
-    pub fn has_holder(self) -> bool {
+    pub(super) fn has_holder(self) -> bool {
         self.0 & HOLDER != 0
     }
 
-    pub fn is_struck(self) -> bool {
+    pub(super) fn is_struck(self) -> bool {
         self.0 & STRUCK != 0
     }
 }
 
+type Words = SharedWords<4>;
+
+/// One host's lease, in memory that its node and its guard share. A reload reads the board that
+/// the last release wrote, so its layout must not change.
 #[derive(Debug)]
-pub(super) struct Board(SharedWords<4>);
+pub struct Board(Words);
 
 impl Board {
-    pub fn new() -> io::Result<Board> {
-        SharedWords::new().map(Board)
+    pub(super) fn new() -> io::Result<Board> {
+        Words::new().map(Board)
     }
 
+    /// A blank one for [`Board::map`], for a guard that is not a fork of its node.
+    pub fn file() -> io::Result<OwnedFd> {
+        Words::file("hylock-board")
+    }
+
+    /// The one in `file`.
+    pub fn map(file: BorrowedFd<'_>) -> io::Result<Board> {
+        Words::map(file).map(Board)
+    }
+
+    /// As it stands.
     pub fn lease(&self) -> Lease {
         Lease(self.0[0].load(SeqCst))
     }
@@ -64,35 +82,37 @@ impl Board {
         (Lease(old), Lease(settle(old)))
     }
 
-    /// Returns the lease as it was.
+    /// Moves the deadline, unless the guard has fired. Returns the lease as it was.
     pub fn extend(&self, deadline: Instant) -> Lease {
         let time = deadline.0.clamp(1, TIME);
         self.change(|word| if word & FIRED == 0 { word & !TIME | time } else { word }).0
     }
 
-    pub fn set_holder(&self, has_holder: bool) -> Lease {
+    pub(super) fn set_holder(&self, has_holder: bool) -> Lease {
         self.change(|word| if has_holder { word | HOLDER } else { word & !HOLDER }).1
     }
 
+    /// Ends the lease if its deadline has passed, and returns it.
     pub fn fire_if_due(&self, now: Instant) -> Lease {
         self.change(|word| if now >= Lease(word).deadline() { word | FIRED } else { word }).1
     }
 
+    /// Ends the lease now.
     pub fn fire(&self) {
         self.change(|word| word | FIRED);
     }
 
-    pub fn set_tenant(&self) {
+    pub(super) fn set_tenant(&self) {
         self.change(|word| word | TENANT);
     }
 
     /// Whether the guard has nothing to do, now or when the node exits.
-    pub fn is_idle(&self) -> bool {
+    pub(super) fn is_idle(&self) -> bool {
         self.lease().0 & (TENANT | HOLDER | STRUCK) == 0
     }
 
     /// Makes way for the next host, unless a holder has been fired at.
-    pub fn reset(&self) {
+    pub(super) fn reset(&self) {
         self.change(|word| if word & STRUCK == 0 { word & HOLDER } else { word });
     }
 
@@ -101,17 +121,18 @@ impl Board {
         Instant(self.0[1].load(SeqCst))
     }
 
+    /// The guard's promise to run again.
     pub fn set_guard_due(&self, due: Instant) {
         self.0[1].store(due.0, SeqCst);
     }
 
     /// True for the first caller only, so that holders get one SIGTERM between node and guard.
-    pub fn claim_warning(&self) -> bool {
+    pub(super) fn claim_warning(&self) -> bool {
         self.0[2].swap(1, SeqCst) == 0
     }
 
     /// Where a forked guard's parent leaves its process id.
-    pub fn guard_pid(&self) -> &AtomicU64 {
+    pub(super) fn guard_pid(&self) -> &AtomicU64 {
         &self.0[3]
     }
 }

@@ -1,7 +1,6 @@
 //! The node's end of the line to its guard.
 
-use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -10,11 +9,10 @@ use hylock_core::format::Superblock;
 use hylock_core::{Instant, Tenure};
 use hylock_sys::Fuse;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 
 use super::board::Board;
-use super::post::{NOTE_MAX, Note};
-use super::{Schedule, forked};
+use super::post::Note;
+use super::{Schedule, forked, notes};
 use crate::disk::Disk;
 use crate::{Error, Result, clock};
 
@@ -137,16 +135,7 @@ impl Leash {
     }
 
     fn send(&self, note: &Note, fd: Option<BorrowedFd<'_>>) -> io::Result<()> {
-        let mut bytes = [0; NOTE_MAX];
-        let bytes = postcard::to_slice(note, &mut bytes).map_err(io::Error::other)?;
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        if fd.is_some() {
-            control.push(SendAncillaryMessage::ScmRights(fd.as_slice()));
-        }
-        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-        sendmsg(&self.0.socket, &[IoSlice::new(bytes)], &mut control, flags)?;
-        Ok(())
+        notes::send(self.as_fd(), note, fd.as_slice())
     }
 }
 

@@ -13,8 +13,11 @@
 
 mod alarm;
 mod board;
+mod census;
 mod forked;
 mod leash;
+mod member;
+pub mod notes;
 mod post;
 #[cfg(test)]
 mod tests;
@@ -23,12 +26,27 @@ mod tree;
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 pub use alarm::Alarm;
+pub use board::Board;
+pub use census::{Census, Family};
 pub use hylock_core::Instant;
 pub use leash::Leash;
-pub use post::{Post, Verdict};
+pub use member::Member;
+pub use post::{Post, Verdict, mark_stopped};
 pub use tether::Tether;
-pub use tree::{Member, Tree};
+pub use tree::{Tree, next_press};
+
+/// What a `hylock run` tells the daemon: that it ends its own command, and which two subreapers all
+/// of that command's processes stay under.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Minder {
+    /// The process that connects, as it knows itself.
+    pub pid: u32,
+    /// Its parent, or 0 if that has other children too.
+    pub parent: u32,
+}
 
 /// What happens when, once a lease has ended.
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +55,7 @@ pub struct Schedule {
     pub kill: Instant,
     /// When the kernel kills a node that still has a holder.
     pub node_fuse: Instant,
-    /// When the kernel kills a guard that has not done its work.
+    /// When the kernel kills a guard that has not done its work, or a watchdog the machine.
     pub guard_fuse: Instant,
 }
 

@@ -1,25 +1,16 @@
 //! The guard's end of the line: what it learns from the node, and how it frees the node's slot.
 
-use std::io::{self, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use hylock_core::format::Superblock;
 use hylock_core::{Instant, IoFailed, Step, Stopper, Tenure};
-use rustix::io::Errno;
-use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SocketFlags, SocketType,
-    recvmsg, socketpair,
-};
 use serde::{Deserialize, Serialize};
 
-use super::Leash;
 use super::board::Board;
+use super::{Leash, notes};
 use crate::disk::{Buffer, Disk};
-
-/// More than any [`Note`] takes.
-pub(super) const NOTE_MAX: usize = 256;
 
 /// What a node sends. Deadlines go by the [`Board`].
 #[derive(Serialize, Deserialize)]
@@ -68,8 +59,7 @@ impl Post {
     }
 
     pub(super) fn new(superblock: &Superblock) -> io::Result<(Post, OwnedFd)> {
-        let (socket, far_end) =
-            socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        let (socket, far_end) = notes::pair()?;
         let board = Arc::new(Board::new()?);
         board.set_guard_due(crate::clock::now() + superblock.timings.lease);
         let superblock = *superblock;
@@ -84,24 +74,13 @@ impl Post {
     /// Takes in what the node has sent, without waiting.
     pub fn receive(&mut self) {
         while self.is_open {
-            let mut bytes = [0; NOTE_MAX];
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-            let mut control = RecvAncillaryBuffer::new(&mut space);
-            let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-            let slices = &mut [IoSliceMut::new(&mut bytes)];
-            let length = match recvmsg(&self.socket, slices, &mut control, flags) {
-                Ok(message) => message.bytes,
-                Err(Errno::AGAIN) => return,
-                Err(_) => 0,
-            };
-            let record = control.drain().find_map(|message| match message {
-                RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
-                _ => None,
-            });
-            match postcard::from_bytes(&bytes[..length]) {
-                Ok(Note::Tenure(tenure)) => (self.tenure, self.record) = (Some(tenure), record),
-                Ok(Note::Ended) => (self.tenure, self.record) = (None, None),
-                Ok(Note::Wake) => {}
+            match notes::take(self.socket.as_fd()) {
+                Ok(Some((Note::Tenure(tenure), mut record))) => {
+                    (self.tenure, self.record) = (Some(tenure), record.pop());
+                }
+                Ok(Some((Note::Ended, _))) => (self.tenure, self.record) = (None, None),
+                Ok(Some((Note::Wake, _))) => {}
+                Ok(None) => return,
                 Err(_) => self.is_open = false,
             }
         }
@@ -156,17 +135,22 @@ impl Post {
     pub fn free_slot(&mut self, disk: &Disk) {
         self.receive();
         let Some(tenure) = self.tenure.take() else { return };
-        // A late write would land on the slot's next host.
-        if disk.outwait_killed_writers().is_err() {
-            return;
-        }
-        let mut buffer = Buffer::default();
-        let (mut stopper, mut io) = Stopper::start(self.superblock.layout(), tenure);
-        while let Step::Io(next) =
-            stopper.resume(disk.perform(&io, &mut buffer).map_err(|_| IoFailed))
-        {
-            io = next;
-        }
+        mark_stopped(disk, &self.superblock, tenure);
         self.record = None;
+    }
+}
+
+/// Frees the slot of `tenure`, if it is still in use. Its node's process must have exited, every
+/// holder must be gone, and the caller must have the tenure's record open.
+pub fn mark_stopped(disk: &Disk, superblock: &Superblock, tenure: Tenure) {
+    // A late write would land on the slot's next host.
+    if disk.outwait_killed_writers().is_err() {
+        return;
+    }
+    let mut buffer = Buffer::default();
+    let (mut stopper, mut io) = Stopper::start(superblock.layout(), tenure);
+    while let Step::Io(next) = stopper.resume(disk.perform(&io, &mut buffer).map_err(|_| IoFailed))
+    {
+        io = next;
     }
 }

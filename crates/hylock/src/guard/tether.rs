@@ -2,6 +2,7 @@
 
 use std::os::fd::BorrowedFd;
 
+use hylock_core::format::Enforcement;
 use hylock_core::{Instant, Tenure};
 
 use super::Leash;
@@ -22,6 +23,16 @@ pub trait Tether: Send + Sync {
 
     /// Whether the guard has fired, or can no longer be relied on.
     fn is_lost(&self) -> bool;
+
+    /// How the guard stops holders.
+    fn enforcement(&self) -> Enforcement {
+        Enforcement::Signals
+    }
+
+    /// Whether the threads that keep the lease may run ahead of ordinary processes.
+    fn is_urgent(&self) -> bool {
+        false
+    }
 }
 
 impl Tether for Leash {

@@ -143,6 +143,9 @@ impl Node {
 
     fn work(self: Arc<Node>, lane: Lane) {
         let Some(disk) = self.state().disk.clone() else { return };
+        if lane != Lane::Lock {
+            self.hasten();
+        }
         let mut buffer = Buffer::default();
         let mut next = None;
         while let Some(job) = next.or_else(|| self.wait_for_job(lane)) {

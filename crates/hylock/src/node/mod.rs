@@ -218,7 +218,16 @@ impl Node {
         clock::set_timer(&self.timer, when);
     }
 
+    /// Makes this thread real-time, where the guard and the system allow it. It is only for those
+    /// that a client cannot keep busy.
+    fn hasten(&self) {
+        if self.state().leash.as_ref().is_some_and(|leash| leash.is_urgent()) {
+            let _ = hylock_sys::make_real_time(1);
+        }
+    }
+
     fn run_timer(self: Arc<Node>) {
+        self.hasten();
         loop {
             // However the read ends, an early tick is harmless.
             let _ = rustix::io::read(&self.timer, &mut [0; 8]);

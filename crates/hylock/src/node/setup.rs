@@ -65,6 +65,8 @@ impl Node {
             former_owners.clear();
         }
         let overload = settings.overload.unwrap_or(Thresholds::usual(&superblock.timings));
+        let seed = random_seed()?;
+        let leash = self.leash(&disk, &superblock)?;
         let config = Config {
             profile: Profile {
                 name: settings.host,
@@ -73,8 +75,10 @@ impl Node {
                 contact,
                 journal: settings.journal,
                 application: settings.application,
+                is_daemon: self.service.is_some(),
+                enforcement: leash.as_ref().map(|it| it.enforcement()).unwrap_or_default(),
             },
-            seed: random_seed()?,
+            seed,
             former_owners: former_owners.clone(),
             wait_for_slot: self
                 .service
@@ -86,7 +90,6 @@ impl Node {
             token_window: TOKEN_WINDOW,
         };
         let folder = folder.map(Arc::new);
-        let leash = self.leash(&disk, &superblock)?;
         {
             let mut state = self.state();
             (state.disk, state.folder) = (Some(disk.clone()), folder.clone());

@@ -1,0 +1,186 @@
+//! The process trees of deadly holders: following them, and ending them.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use hylock::guard::{Census, Family, Member, Schedule, next_press};
+use hylock_core::{Instant, Timings};
+use rustix::process::Pid;
+
+use super::notebook::Notebook;
+use crate::guard::seats::{Holding, Occupant, Phase, Seat, Seats, Stopping};
+
+/// The bounds on the pause between glances at trees, which is otherwise a beat.
+const GLANCE_SHORTEST: Duration = Duration::from_millis(50);
+const GLANCE_LONGEST: Duration = Duration::from_secs(1);
+
+struct Ward {
+    family: Family,
+    stopping: Stopping,
+    timings: Timings,
+    /// The subreapers of a minded client, under one of which every descendant stays.
+    minders: Vec<Pid>,
+    ending: Option<Ending>,
+}
+
+struct Ending {
+    schedule: Schedule,
+    /// Until when to wait for processes that may have slipped away unseen.
+    doubt_until: Option<Instant>,
+}
+
+pub struct Wards {
+    wards: HashMap<Seat, Ward>,
+    census: Census,
+    notebook: Notebook,
+    /// What the last guard had seen.
+    inherited: HashMap<u64, Vec<Member>>,
+    daemon: Option<Pid>,
+    glance_at: Instant,
+}
+
+impl Wards {
+    pub fn new(notebook: Notebook, daemon: Option<Pid>) -> Wards {
+        let (wards, inherited, mut census) = (HashMap::new(), notebook.read(), Census::default());
+        // This code is now in locked memory, before the disk that it comes from can fail.
+        census.kill(&mut []);
+        Wards { wards, census, notebook, inherited, daemon, glance_at: Instant(0) }
+    }
+
+    /// Does what is due. Returns the seats whose trees are gone, and when to come again.
+    pub fn tend(
+        &mut self,
+        seats: &Seats,
+        timings_of: impl Fn(u64) -> Timings,
+        now: Instant,
+    ) -> (Vec<Seat>, Instant) {
+        let mut gone = Vec::new();
+        self.wards.retain(|&seat, ward| {
+            let is_holding = seats.get(seat).is_some_and(|it| it.holding == Holding::Deadly);
+            // A minded client releases only once its tree is gone. Any other is ended regardless.
+            is_holding || ward.ending.is_some() && ward.stopping == Stopping::Signals
+        });
+        let mut has_news = false;
+        for occupant in seats.all().filter(|it| it.phase != Phase::Gone) {
+            let Occupant { seat, stopping, holding, phase, .. } = occupant;
+            let is_wanted =
+                holding == Holding::Deadly || phase != Phase::Live && stopping == Stopping::Signals;
+            if !is_wanted {
+                gone.extend((phase != Phase::Live).then_some(seat));
+                continue;
+            }
+            let ward = self.wards.entry(seat).or_insert_with(|| {
+                has_news = true;
+                let seen = self.inherited.remove(&seat.serial).unwrap_or_default();
+                Ward::new(&occupant, seen, timings_of(occupant.host), self.daemon)
+            });
+            if let (Phase::Ending { since }, None) = (phase, &ward.ending) {
+                let schedule = Schedule::after(since, ward.timings.grace);
+                ward.ending = Some(Ending { schedule, doubt_until: None });
+            }
+        }
+        self.inherited.clear();
+
+        if has_news || now >= self.glance_at {
+            self.glance(now);
+        }
+        let next = self.press(seats, now, &mut gone);
+        let members = self
+            .wards
+            .iter()
+            .flat_map(|(seat, ward)| ward.family.members().map(|member| (seat.serial, member)));
+        self.notebook.write(members);
+        (gone, next.min(self.glance_at))
+    }
+
+    fn glance(&mut self, now: Instant) {
+        let beat = self.wards.values().map(|ward| ward.timings.beat).min();
+        self.glance_at =
+            beat.map_or(Instant::NEVER, |beat| now + beat.clamp(GLANCE_SHORTEST, GLANCE_LONGEST));
+        if beat.is_some() {
+            self.census.glance(&mut families(self.wards.values_mut()));
+        }
+    }
+
+    /// One step in each ending, with the same few looks for all.
+    fn press(&mut self, seats: &Seats, now: Instant, gone: &mut Vec<Seat>) -> Instant {
+        let is_due = |ward: &Ward| ward.ending.as_ref().is_some_and(|it| now >= it.schedule.kill);
+        let mut due = families(self.wards.values_mut().filter(|ward| is_due(ward)));
+        if !due.is_empty() {
+            self.census.kill(&mut due);
+        }
+        let mut ending: Vec<_> = self.wards.iter_mut().filter(|it| it.1.ending.is_some()).collect();
+        let are_gone = self.census.are_gone(&mut families(ending.iter_mut().map(|it| &mut *it.1)));
+        let mut next = Instant::NEVER;
+        for ((&seat, ward), is_gone) in ending.into_iter().zip(are_gone) {
+            if ward.stopping == Stopping::Signals && !is_due(ward) && seats.claim_warning(seat) {
+                ward.family.warn();
+            }
+            ward.forget_dead_minders();
+            let doubt = ward.doubt();
+            let Some(ending) = &mut ward.ending else { continue };
+            if !is_gone {
+                next = next.min(next_press(now, ending.schedule.kill));
+                continue;
+            }
+            // Doubt must end before the watchdog would act on it.
+            let until =
+                *ending.doubt_until.get_or_insert((now + doubt).min(ending.schedule.node_fuse));
+            if now >= until {
+                gone.push(seat);
+            } else {
+                next = next.min(until);
+            }
+        }
+        for seat in gone {
+            self.wards.remove(seat);
+        }
+        next
+    }
+}
+
+impl Ward {
+    fn new(client: &Occupant, seen: Vec<Member>, timings: Timings, daemon: Option<Pid>) -> Ward {
+        let find = |pid: Option<Pid>| Member::read_as_of(pid?, client.admitted_at);
+        let process = find(client.pid);
+        let (parent, minders) = match client.stopping {
+            Stopping::Signals => (None, Vec::new()),
+            Stopping::Minded { parent } => {
+                let parent = find(parent.filter(|_| process.is_none_or(|it| it.parent == parent)));
+                (parent, process.iter().chain(&parent).map(|minder| minder.pid).collect())
+            }
+        };
+        let roots = seen.into_iter().chain(process).chain(parent);
+        let mut family = Family::new(roots).on_behalf_of(client.uid);
+        minders.iter().chain(&daemon).for_each(|&pid| family.exempt(pid));
+        Ward { family, stopping: client.stopping, timings, minders, ending: None }
+    }
+
+    /// Their ids may come round again, for processes that are holders.
+    fn forget_dead_minders(&mut self) {
+        let family = &mut self.family;
+        self.minders.retain(|&pid| {
+            let is_alive = family.members().any(|member| member.pid == pid);
+            if !is_alive {
+                family.unexempt(pid);
+            }
+            is_alive
+        });
+    }
+
+    /// How long a tree that looks empty may still have processes that the guard has never seen.
+    fn doubt(&self) -> Duration {
+        match self.stopping {
+            Stopping::Signals => Duration::ZERO,
+            Stopping::Minded { .. } if !self.minders.is_empty() => Duration::ZERO,
+            // Both have exited. If they were killed, the kernel has sent their command SIGKILL.
+            Stopping::Minded { parent: Some(_) } => self.timings.beat,
+            // A parent that the guard cannot see may still be ending them.
+            Stopping::Minded { parent: None } => self.timings.grace,
+        }
+    }
+}
+
+fn families<'a>(wards: impl Iterator<Item = &'a mut Ward>) -> Vec<&'a mut Family> {
+    wards.map(|ward| &mut ward.family).collect()
+}

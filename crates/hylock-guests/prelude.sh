@@ -7,6 +7,7 @@ trap 'echo "FAILED with $? at ${BASH_SOURCE[0]##*/}:$LINENO: $BASH_COMMAND" >&2'
 # From memory, so that no page fault of a host waits for the shared folder.
 cp -r bin /run/bin
 PATH=/run/bin:$PATH
+mkfifo /run/silence
 
 # say WORDS: a line of output, with the guest's uptime.
 say() {
@@ -28,7 +29,7 @@ await() { eventually test -e "$LAB/events/$1"; }
 eventually() {
     until "$@"; do
         [[ ! -e $LAB/events/failure ]] || fail "another guest failed while this waited for: $*"
-        sleep 0.2
+        read -rt 0.2 <>/run/silence || true # starting sleep would cost more than the wait
     done
 }
 

@@ -35,7 +35,7 @@ pub struct Arguments {
     #[arg(default_value_t = FormatOptions::default().name_length)]
     name_length: usize,
 
-    /// 512 or 4096 [default: what the storage needs]
+    /// 512 or 4096 [default: 4096; 512 in a file whose local file system allows it]
     #[arg(long, value_name = "N")]
     sector_size: Option<usize>,
 

@@ -62,12 +62,12 @@ impl Drop for Mount {
 
 #[test]
 #[ignore = "needs root"]
-fn the_sector_size_follows_the_device() {
+fn every_device_gets_large_sectors() {
     for size in [512, 4096] {
         let rig = Rig::empty();
         let device = Loop::attach(&rig, 16 * MIB, &format!("--sector-size {size}"));
         format(&rig, &device.0, "").succeeds();
-        assert_eq!(rig.run(["status", &device.0, "--json"]).json()["space"]["sector_size"], size);
+        assert_eq!(rig.run(["status", &device.0, "--json"]).json()["space"]["sector_size"], 4096);
         rig.run(["value", "set", &device.0, "db", "v"]).succeeds();
         assert_eq!(rig.run(["value", "get", &device.0, "db"]).succeeds().stdout, "v");
         assert!(rig.run(["dump", &device.0]).succeeds().stdout.contains("value \"db\" \"v\""));
@@ -84,7 +84,7 @@ fn sectors_smaller_than_the_devices_are_refused() {
     assert_eq!(rig.fingerprint(), before);
 
     let small = Loop::attach(&rig, 16 * MIB, "--sector-size 512");
-    format(&rig, &small.0, "").succeeds();
+    format(&rig, &small.0, "--sector-size 512").succeeds();
     rig.run(["value", "get", &large.0, "db"]).fails(69, cause, "--sector-size 4096");
 }
 
@@ -142,7 +142,7 @@ fn a_device_with_data_needs_force_wherever_the_data_lies() {
 fn a_device_that_is_too_small_is_left_blank() {
     let rig = Rig::empty();
     let (device, before) = (Loop::attach(&rig, MIB, ""), rig.fingerprint());
-    let cause = "is too small: it has 1.0 MiB, and the lockspace needs 134.5 MiB";
+    let cause = "is too small: it has 1.0 MiB, and the lockspace needs 135.8 MiB";
     rig.run(["format", &device.0, "--force"]).fails(73, cause, "--hosts and --locks");
     assert_eq!(rig.fingerprint(), before);
 }
@@ -210,7 +210,7 @@ fn a_full_file_system_is_left_as_it_was() {
     format(&rig, "mnt/old", "").succeeds();
     let before = digest(&rig.path("mnt/old"));
     for space in ["mnt/new", "mnt/old"] {
-        rig.run(["format", space, "--force"]).fails(73, "needs 134.5 MiB", "free some space");
+        rig.run(["format", space, "--force"]).fails(73, "needs 135.8 MiB", "free some space");
     }
     assert_eq!((mount.files(), digest(&rig.path("mnt/old"))), (vec!["old".into()], before));
 }

@@ -122,15 +122,6 @@ impl Disk {
         Ok(SMALLEST_SECTOR.max(size as usize))
     }
 
-    /// The least that the storage writes without rewriting its neighbours. A 512e disk takes
-    /// sectors of 512 bytes, and keeps them eight to one of its own.
-    pub(crate) fn atomic_size(&self) -> Result<usize> {
-        let logical = self.sector_size()?;
-        // Files have no such ioctl, and arrays may name a stripe far above any sector.
-        let physical = fs::ioctl_blkpbszget(&self.fd).map_or(0, |size| size as usize);
-        Ok(logical.max(physical.min(ALIGNMENT)))
-    }
-
     pub(crate) fn direct_alignment(&self) -> Option<u32> {
         let statx = fs::statx(&self.fd, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN).ok()?;
         (statx.stx_mask & StatxFlags::DIOALIGN.bits() != 0).then_some(statx.stx_dio_offset_align)

@@ -28,7 +28,7 @@ pub struct FormatOptions {
     /// How long those locks' names are, in bytes. The default is 36. Longer names work too, but
     /// fewer of them fit.
     pub name_length: usize,
-    /// 512 or 4096. `None` takes what the storage needs.
+    /// 512 or 4096. `None` takes 4096, or 512 in a file whose file system asks for no more.
     pub sector_size: Option<usize>,
     /// The periods that all its hosts will keep.
     pub timings: Timings,
@@ -65,9 +65,9 @@ impl FormatOptions {
     /// The lockspace to write on `disk`, which users know as `path`.
     pub(super) fn plan(&self, disk: &Disk, path: &Path) -> Result<Superblock> {
         let storage = disk.sector_size()?;
-        // NFS takes writes of any size, and another client's kernel may ask for whole pages.
-        let says_small = disk.atomic_size()? == 512
-            && (is_device(disk)? || disk.direct_alignment().is_some_and(|bytes| bytes == 512));
+        // Only a local file system is believed. NFS takes writes of any size. A device may write 512
+        // bytes by rewriting the 4096 around them, as QEMU does, and so undo another host's write.
+        let says_small = !is_device(disk)? && disk.direct_alignment() == Some(512);
         let space = self.sector_size.unwrap_or(if says_small { storage } else { LARGE_SECTOR });
         if space < storage {
             return Err(Error::SectorSize { path: path.into(), space, storage });

@@ -14,6 +14,7 @@ use crate::disk::Mount;
 
 pub(super) const CHECK: Check = Check("device");
 pub(super) const CACHE: Check = Check("write-cache");
+const SECTOR_SIZE: Check = Check("sector-size");
 
 /// Device-mapper targets that only pass I/O on, and remember nothing of it.
 const STATELESS: [&str; 6] = ["linear", "striped", "multipath", "crypt", "delay", "flakey"];
@@ -76,17 +77,15 @@ impl Device {
     }
 }
 
-pub(super) fn sector_size(space: usize, storage: usize) -> Finding {
-    let check = Check("sector-size");
-    if space >= storage {
-        return check.ok(format!("{space} bytes, which this storage writes whole"));
+/// A size below what the storage demands has been refused by now.
+pub(super) fn sector_size(size: usize, is_device: bool) -> Finding {
+    if size > 512 || !is_device {
+        return SECTOR_SIZE.ok(format!("{size} bytes, which the storage accepts"));
     }
-    check.warning(
-        format!(
-            "{space} bytes, and the disk's own are {storage}: it rewrites other hosts' sectors \
-             with each, which is slow, and a power cut can damage them"
-        ),
-        "stop the hosts, and format again with --sector-size 4096",
+    SECTOR_SIZE.warning(
+        "512 bytes, which a disk or hypervisor may write by rewriting 4096, and so undo another \
+         host's write",
+        "unless you know that none does, stop the hosts and format again with --sector-size 4096",
     )
 }
 
@@ -150,6 +149,12 @@ fn layer(device: &Device, stack: &[Device], timings: &Timings) -> Vec<Finding> {
         findings.extend(mapped(device, timings));
     } else if let Some(backing) = device.backing() {
         findings.extend(looped(device, &backing, timings));
+    } else if device.get("start").and_then(|it| it.parse::<u64>().ok()).is_some_and(|it| it % 8 > 0)
+    {
+        findings.push(SECTOR_SIZE.warning(
+            format!("{name} is not aligned to 4096 bytes, so one host's write may undo another's"),
+            "make the partition start at a multiple of 1 MiB",
+        ));
     } else if let Some(level) = level {
         let text = format!("{name} is a software {level}, whose disks two machines can set apart");
         findings.push(CHECK.failure(text, USE_PLAIN));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hylock_core::{Channel, Slot, Standing};
+use hylock_core::{Channel, HostId, Slot, Standing};
 
 use super::super::watch::Watch;
 use super::super::{HostState, HostStatus, Occupant};
@@ -20,10 +20,10 @@ const CALLS_AT_ONCE: usize = 128;
 /// Gives the number of free slots.
 pub(super) fn examine(exam: &Exam, watch: &mut Watch<'_>) -> Result<usize> {
     let members = with_standing(watch, &[Standing::Unproven, Standing::Pulsing]);
+    let members: Vec<_> = members.into_iter().filter_map(|slot| host_in(watch, slot)).collect();
     watch_pulses(exam, watch, &members)?;
     let moving = with_standing(watch, &[Standing::Pulsing]);
-    let mut still = with_standing(watch, &[Standing::Unproven, Standing::Dead]);
-    still.retain(|slot| members.contains(slot));
+    let mut still = unmoved(watch, &members);
     // Leaving is a write too.
     let has_seen_writes = still.len() < members.len();
     still.retain(|&slot| !has_seen_writes || !is_off_disk(watch, slot));
@@ -59,17 +59,29 @@ fn with_standing(watch: &Watch<'_>, standings: &[Standing]) -> Vec<Slot> {
     watch.slots().filter(|&slot| standings.contains(&watch.roster.standing(slot))).collect()
 }
 
+fn host_in(watch: &Watch<'_>, slot: Slot) -> Option<HostId> {
+    Some(HostId { slot, generation: watch.roster.heartbeat(slot)?.generation })
+}
+
+/// The slots of those of `members` that have been seen neither to pulse nor to go.
+fn unmoved(watch: &Watch<'_>, members: &[HostId]) -> Vec<Slot> {
+    let is_unmoved = |host: &&HostId| {
+        matches!(watch.roster.standing(host.slot), Standing::Unproven | Standing::Dead)
+            && host_in(watch, host.slot) == Some(**host)
+    };
+    members.iter().filter(is_unmoved).map(|host| host.slot).collect()
+}
+
 fn is_off_disk(watch: &Watch<'_>, slot: Slot) -> bool {
     watch.roster.heartbeat(slot).is_some_and(|it| it.pace.channel == Channel::Network)
 }
 
 /// Watches until each of `members` has written, or should have. One that beats over the network
 /// seldom writes, and is waited for only while there is no other sign.
-fn watch_pulses(exam: &Exam, watch: &mut Watch<'_>, members: &[Slot]) -> Result<()> {
+fn watch_pulses(exam: &Exam, watch: &mut Watch<'_>, members: &[HostId]) -> Result<()> {
     let (timings, began) = (watch.superblock.timings, clock::now());
     loop {
-        let mut unseen = with_standing(watch, &[Standing::Unproven]);
-        unseen.retain(|slot| members.contains(slot));
+        let unseen = unmoved(watch, members);
         let limit = |&slot: &Slot| match is_off_disk(watch, slot) {
             false => timings.lease,
             true if unseen.len() == members.len() => timings.longest_pulse_gap() + timings.lease,

@@ -20,6 +20,7 @@ use std::time::Duration;
 
 use hylock_core::format::Superblock;
 use hylock_core::{HostId, Lapse, Slot};
+use rustix::fs::FileType;
 
 use self::finding::Check;
 pub use self::finding::{Finding, Severity};
@@ -148,12 +149,13 @@ impl Exam {
     fn examine_storage(&self, disk: &Disk, superblock: Option<&Superblock>) -> Result<()> {
         let stat = rustix::fs::fstat(disk).map_err(|it| Error::io("examine the storage", it))?;
         let timings = superblock.map(|it| it.timings).unwrap_or_default();
+        let is_device = FileType::from_raw_mode(stat.st_mode) == FileType::BlockDevice;
         if let Some(superblock) = superblock {
-            self.say(block::sector_size(superblock.geometry.sector_size, disk.atomic_size()?));
+            self.say(block::sector_size(superblock.geometry.sector_size, is_device));
         }
-        match rustix::fs::FileType::from_raw_mode(stat.st_mode) {
-            rustix::fs::FileType::BlockDevice => block::examine(self, stat.st_rdev, &timings),
-            _ => file_system::examine(self, disk, &stat, &timings),
+        match is_device {
+            true => block::examine(self, stat.st_rdev, &timings),
+            false => file_system::examine(self, disk, &stat, &timings),
         }
         Ok(())
     }
@@ -161,7 +163,8 @@ impl Exam {
     fn examine_as_host(&self, disk: &Disk, watch: &mut Watch<'_>) -> Result<()> {
         let badge = if self.options.pair { pair::BADGE } else { &[] };
         // An overloaded host would slow every other.
-        let options = self.options.host.clone().overload("off".parse()?).application(badge);
+        let options = self.options.host.clone().without_daemon().overload("off".parse()?);
+        let options = options.application(badge);
         let options = options.holder(std::process::id(), "hylock doctor").wait_for_slot(false);
         let space = options.cancel_on(&self.options.cancel).open(&self.path)?;
         let me: HostId = space.host_id().ok_or(Error::Lost(Lapse::Paused))?;

@@ -1,21 +1,25 @@
 //! Memory that one process writes, and that others, whom it need not trust, can only read.
 
 use std::ffi::CStr;
+use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use rustix::fs::{
-    MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat, ftruncate, memfd_create,
+    MemfdFlags, Mode, SealFlags, fchmod, fcntl_add_seals, fcntl_get_seals, fstat, ftruncate,
+    memfd_create,
 };
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
-/// `N` words, at first zero. Its descriptor is sealed, so it is good for reading only.
+/// `N` words, at first zero. Its descriptor is good for reading only.
 #[derive(Debug)]
 pub struct Notice<const N: usize> {
     view: NoticeView<N>,
     fd: OwnedFd,
+    /// A seal against writing would keep out the next program in this process too.
+    writable: OwnedFd,
 }
 
 impl<const N: usize> Notice<N> {
@@ -23,10 +27,22 @@ impl<const N: usize> Notice<N> {
     pub fn new(name: &CStr) -> io::Result<Self> {
         let fd = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         ftruncate(&fd, NoticeView::<N>::LENGTH as u64)?;
-        let view = NoticeView::map(fd.as_fd(), ProtFlags::READ | ProtFlags::WRITE)?;
-        let seals = SealFlags::SHRINK | SealFlags::GROW | SealFlags::FUTURE_WRITE | SealFlags::SEAL;
-        fcntl_add_seals(&fd, seals)?;
-        Ok(Notice { view, fd })
+        fcntl_add_seals(&fd, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        // Or a reader could open it anew for writing.
+        fchmod(&fd, Mode::RUSR)?;
+        Self::from_writable(fd)
+    }
+
+    /// Goes on with what [`Notice::writable`] gave the last program in this process.
+    pub fn from_writable(writable: OwnedFd) -> io::Result<Self> {
+        let view = NoticeView::map(writable.as_fd(), ProtFlags::READ | ProtFlags::WRITE)?;
+        let fd = File::open(format!("/proc/thread-self/fd/{}", writable.as_raw_fd()))?.into();
+        Ok(Notice { view, fd, writable })
+    }
+
+    /// The descriptor that no reader may have.
+    pub fn writable(&self) -> BorrowedFd<'_> {
+        self.writable.as_fd()
     }
 
     /// Changes a word.

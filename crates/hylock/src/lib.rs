@@ -82,4 +82,5 @@ pub use stats::Stats;
 pub mod hosting {
     pub use crate::latch::{locked, spawn};
     pub use crate::node::hosting::{Event, HostKey, Hosted, Place, Sink};
+    pub use crate::node::suspend::{SavedHost, SavedPlace, Surroundings, Suspended};
 }

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use hylock_core::Uuid;
 use rustix::fs::{Access, FlockOperation, OFlags, flock};
+use serde::{Deserialize, Serialize};
 
 use crate::options::variable;
 use crate::{Error, Result};
@@ -26,9 +27,11 @@ const DRAFT: &str = "new";
 const DRAFT_LIFE: Duration = Duration::from_secs(3600);
 
 /// One lockspace's part of the state folder.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct StateFolder {
+    #[serde(with = "hylock_core::saved::path")]
     root: PathBuf,
+    #[serde(with = "hylock_core::saved::path")]
     records: PathBuf,
     is_new: bool,
 }

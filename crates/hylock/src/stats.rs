@@ -92,6 +92,22 @@ impl Counters {
         counter.add_one();
     }
 
+    pub fn set(&self, stats: Stats) {
+        for (counter, count) in [
+            (&self.lock_reads, stats.lock_reads),
+            (&self.lock_writes, stats.lock_writes),
+            (&self.pulses, stats.pulses),
+            (&self.scans, stats.scans),
+            (&self.membership_io, stats.membership_io),
+            (&self.io_errors, stats.io_errors),
+            (&self.messages_sent, stats.messages_sent),
+            (&self.messages_received, stats.messages_received),
+            (&self.joins, stats.joins),
+        ] {
+            counter.0.store(count, Relaxed);
+        }
+    }
+
     pub fn read(&self) -> Stats {
         Stats {
             lock_reads: self.lock_reads.get(),

@@ -12,6 +12,7 @@ use rustix::event::epoll::{self, EventFlags};
 use rustix::io::Errno;
 use rustix::net::{Shutdown, shutdown};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use serde::{Deserialize, Serialize};
 
 use super::limits::Item;
 use super::{Call, Key, State, Token, User, Wake};
@@ -23,7 +24,7 @@ const STREAM_MAX: usize = 1 << 20;
 /// The most operators' requests that wait for the caller of the loop.
 const CALLS_MAX: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Phase {
     New,
     Greeted,

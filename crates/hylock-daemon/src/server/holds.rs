@@ -37,7 +37,7 @@ pub(super) struct Hold {
 
 /// A try that met a holder whose release may be waiting in a socket. It is made again once every
 /// socket has been read, since whoever was told of that release must find the lock idle.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum SecondTry {
     /// With its `Order`, encoded.
     Lock(Key, Id, Vec<u8>),

@@ -51,10 +51,11 @@ enum Account {
     One(User),
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Ledger {
     limits: Limits,
     own_user: User,
+    #[serde(with = "hylock_core::saved::pairs")]
     counts: BTreeMap<(Account, Item), u32>,
 }
 

@@ -12,6 +12,7 @@ mod holders;
 mod holds;
 mod limits;
 mod listener;
+mod saved;
 mod sessions;
 mod spaces;
 
@@ -31,8 +32,10 @@ use hylock_core::format::Superblock;
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
+use serde::{Deserialize, Serialize};
 
 pub use limits::Limits;
+pub use saved::{Obstacle, SavedServer};
 
 use self::connections::Connection;
 use self::errands::Report;
@@ -54,7 +57,7 @@ pub type User = u32;
 const TURN_MAX: usize = 256;
 
 /// An operator's request.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Call {
     /// Whom to [reply](Server::reply) to.
     pub caller: Key,
@@ -171,14 +174,24 @@ impl From<EventData> for Token {
 impl Server {
     /// Listens, and begins to join the configured lockspaces.
     pub fn start(config: &Config) -> Result<Server> {
+        let server = Server::new(config, |socket| {
+            Ok((Listener::bind(socket)?, Guard::start(&config.watchdog)?))
+        })?;
+        server.0.with(|state| state.configure(config));
+        Ok(server)
+    }
+
+    fn new(
+        config: &Config,
+        find: impl FnOnce(&Path) -> Result<(Listener, Guard)>,
+    ) -> Result<Server> {
         let options = config.socket.iter().fold(config.options(), Options::socket);
         options.check()?;
         let socket = options.sockets().pop().expect("there is always one");
         let failed = |errno| Error::io("wait for clients", errno);
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(failed)?;
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(failed)?;
-        let listener = Listener::bind(&socket)?;
-        let guard = Guard::start(&config.watchdog)?;
+        let (listener, guard) = find(&socket)?;
         for (fd, token) in [
             (bell.as_fd(), Token::Bell),
             (listener.as_fd(), Token::Listener),
@@ -186,7 +199,7 @@ impl Server {
         ] {
             epoll::add(&epoll, fd, token.into(), EventFlags::IN).map_err(failed)?;
         }
-        let server = Server(Arc::new_cyclic(|server| {
+        Ok(Server(Arc::new_cyclic(|server| {
             let office =
                 Office { server: server.clone(), mail: Mutex::default(), epoll, bell, guard };
             let office = Arc::new(office);
@@ -210,20 +223,7 @@ impl Server {
                 tick_due: Instant::NEVER,
             };
             Shared { state: Mutex::new(state), office }
-        }));
-        server.configure(config);
-        Ok(server)
-    }
-
-    /// Applies the limits and the lockspaces of `config`. Its host options are for lockspaces that
-    /// are opened from now on.
-    pub fn configure(&self, config: &Config) {
-        self.0.with(|state| {
-            state.options = config.options();
-            state.ledger.set_limits(config.limits);
-            state.linger = config.linger.unwrap_or(spaces::LINGER);
-            state.pin(config.lockspaces.iter().map(|space| &*space.path));
-        });
+        })))
     }
 
     /// Where it listens.
@@ -345,6 +345,13 @@ impl Sink for Office {
 }
 
 impl State {
+    fn configure(&mut self, config: &Config) {
+        self.options = config.options();
+        self.ledger.set_limits(config.limits);
+        self.linger = config.linger.unwrap_or(spaces::LINGER);
+        self.pin(config.lockspaces.iter().map(|space| &*space.path));
+    }
+
     fn next_key(&mut self) -> u64 {
         self.last_key += 1;
         self.last_key

@@ -8,6 +8,7 @@ use hylock::guard::Minder;
 use hylock::hosting::HostKey;
 use hylock_core::Lapse;
 use rustix::process::Pid;
+use serde::{Deserialize, Serialize};
 
 use super::connections::nonsense;
 use super::errands::Opened;
@@ -16,8 +17,10 @@ use super::spaces::SpaceKey;
 use super::{Key, State, User};
 use crate::guard::Seat;
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Session {
     pub user: User,
+    #[serde(with = "super::saved::pid")]
     pub pid: Option<Pid>,
     pub wait_for_slot: bool,
     /// It has been told that the daemon waits for a slot.

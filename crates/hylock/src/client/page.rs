@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use hylock_core::{Instant, Lapse};
 use hylock_sys::Notice;
+use hylock_sys::handover::{Fd, Outgoing};
 
 const DEADLINE: usize = 0;
 /// Zero, or one more than a [`Lapse`]'s code on the socket.
@@ -18,6 +19,14 @@ impl LeasePage {
     /// One that shows a lease that has not begun.
     pub fn new() -> io::Result<LeasePage> {
         Notice::new(c"hylock-lease").map(LeasePage)
+    }
+
+    pub(crate) fn save(&self, outgoing: &mut Outgoing) -> Fd {
+        outgoing.carry(self.0.writable())
+    }
+
+    pub(crate) fn restore(writable: OwnedFd) -> io::Result<LeasePage> {
+        Notice::from_writable(writable).map(LeasePage)
     }
 
     pub(crate) fn show_deadline(&self, deadline: Instant) {

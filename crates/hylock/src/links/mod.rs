@@ -14,7 +14,6 @@ mod connection;
 mod dialler;
 mod lobby;
 mod probe;
-#[expect(dead_code, reason = "until a node can be suspended")]
 mod saved;
 mod table;
 #[cfg(test)]
@@ -34,6 +33,7 @@ use hylock_core::{HostId, Message, Uuid};
 use mio::{Poll, Token, Waker};
 
 pub(crate) use self::probe::probe;
+pub(crate) use self::saved::SavedLinks;
 use self::table::Table;
 use self::tls::Identity;
 use self::worker::Worker;

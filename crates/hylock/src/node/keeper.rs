@@ -22,26 +22,34 @@ impl Node {
             self.outwait(&predecessor);
         }
         match self.set_up() {
-            Ok(setup) => self.watch(&setup),
+            Ok(setup) => self.watch(&setup, Instant::NEVER),
             Err(error) => self.step(|step| step.end(Err(error))),
         }
         self.tear_down();
     }
 
+    /// For a host that the last program set up, and whose record it may not have synced yet.
+    pub(super) fn keep_on(self: Arc<Node>, setup: &Setup) {
+        self.watch(setup, clock::now() + SYNC_DELAY);
+        self.tear_down();
+    }
+
     /// Returns when the host has ended.
-    fn watch(self: &Arc<Node>, setup: &Setup) {
+    fn watch(self: &Arc<Node>, setup: &Setup, mut sync_due: Instant) {
         let beat = setup.superblock.timings.beat;
         let mut check_due = clock::now() + beat;
-        let mut sync_due = Instant::NEVER;
         loop {
             let timeout = check_due.min(sync_due) - clock::now();
             let (notes, has_ended) = {
+                let mut state = self.state();
+                state.is_keeper_busy = false;
                 let (mut state, _) = self
                     .keeper_bell
-                    .wait_timeout_while(self.state(), timeout, |state| {
+                    .wait_timeout_while(state, timeout, |state| {
                         state.notes.is_empty() && state.outcome.is_none()
                     })
                     .unwrap_or_else(PoisonError::into_inner);
+                state.is_keeper_busy = true;
                 (std::mem::take(&mut state.notes), state.outcome.is_some())
             };
             for note in notes {
@@ -57,7 +65,8 @@ impl Node {
             if clock::now() >= check_due {
                 check_due = clock::now() + beat;
                 // Hosts that open the path from now on would not see this host's claims.
-                if self.site.checks_path && matches!(setup.disk.is_at(setup.disk.path()), Ok(false))
+                if self.site.checks_path
+                    && matches!(setup.disk.is_at(&self.site.settings.path), Ok(false))
                 {
                     self.give_up(Lapse::SpaceReplaced);
                 }

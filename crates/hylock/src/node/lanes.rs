@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, PoisonError};
 
 use hylock_core::{Io, IoFailed, Purpose, Tenure};
+use serde::{Deserialize, Serialize};
 
 use super::Node;
 use super::log::Note;
@@ -41,6 +42,7 @@ impl Lane {
     }
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Job {
     Io(Purpose, Io),
     /// Tell the state folder and the guard of an attempt to join, before its first write.
@@ -72,11 +74,15 @@ struct Crew {
 }
 
 #[derive(Default)]
-pub(super) struct Lanes([Crew; Lane::ALL.len()]);
+pub(super) struct Lanes {
+    crews: [Crew; Lane::ALL.len()],
+    /// Jobs stay in their queues, for a reload.
+    pub is_held: bool,
+}
 
 impl Lanes {
     fn crew(&mut self, lane: Lane) -> &mut Crew {
-        &mut self.0[lane as usize]
+        &mut self.crews[lane as usize]
     }
 
     pub fn push(&mut self, job: Job) {
@@ -85,8 +91,8 @@ impl Lanes {
 
     /// The next job of a worker, which counts as idle if there is none.
     fn next(&mut self, lane: Lane) -> Option<Job> {
-        let crew = self.crew(lane);
-        let job = crew.jobs.pop_front();
+        let (is_held, crew) = (self.is_held, self.crew(lane));
+        let job = crew.jobs.pop_front_if(|_| !is_held);
         crew.idle += usize::from(job.is_none());
         job
     }
@@ -94,8 +100,8 @@ impl Lanes {
     /// Finds a worker for each job that has none coming.
     #[inline]
     pub fn summon(&mut self, wakeups: &mut Wakeups) {
-        for (lane, crew) in Lane::ALL.into_iter().zip(&mut self.0) {
-            while crew.jobs.len() > crew.summoned {
+        for (lane, crew) in Lane::ALL.into_iter().zip(&mut self.crews) {
+            while crew.jobs.len() > crew.summoned && !self.is_held {
                 if crew.idle > 0 {
                     crew.idle -= 1;
                     wakeups.idle_workers.push(lane);
@@ -112,7 +118,16 @@ impl Lanes {
 
     /// Whether no I/O is queued or under way.
     pub fn are_quiet(&self) -> bool {
-        self.0.iter().all(|crew| crew.jobs.is_empty() && crew.idle == crew.workers)
+        self.are_idle() && self.queued().next().is_none()
+    }
+
+    /// Whether none is under way.
+    pub fn are_idle(&self) -> bool {
+        self.crews.iter().all(|crew| crew.idle == crew.workers)
+    }
+
+    pub fn queued(&self) -> impl Iterator<Item = &Job> {
+        self.crews.iter().flat_map(|crew| &crew.jobs)
     }
 }
 

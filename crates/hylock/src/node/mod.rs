@@ -23,6 +23,7 @@ mod log;
 mod replays;
 mod setup;
 mod state;
+pub(crate) mod suspend;
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicU64;
@@ -97,10 +98,16 @@ impl Node {
         predecessor: Option<Arc<Node>>,
         service: Option<Service>,
     ) -> Result<Arc<Node>> {
+        let node = Node::new(site, service)?;
+        node.spawn("hylock-keeper", |node| node.keep(predecessor))?;
+        Ok(node)
+    }
+
+    fn new(site: Arc<Site>, service: Option<Service>) -> Result<Arc<Node>> {
         let timer = timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC)
             .map_err(|errno| Error::io("make a timer", errno))?;
         hylock_sys::count_forks().map_err(|error| Error::io("watch for forks", error))?;
-        let node = Arc::new(Node {
+        Ok(Arc::new(Node {
             site,
             process: hylock_sys::fork_count(),
             service,
@@ -114,9 +121,7 @@ impl Node {
             demands: Demands::default(),
             marks_cleared: Latch::default(),
             ended: Latch::default(),
-        });
-        node.spawn("hylock-keeper", |node| node.keep(predecessor))?;
-        Ok(node)
+        }))
     }
 
     fn spawn(

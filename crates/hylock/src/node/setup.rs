@@ -45,6 +45,7 @@ impl Node {
 
     /// Starts to join.
     pub(super) fn set_up(self: &Arc<Node>) -> Result<Setup> {
+        self.state().is_keeper_busy = true;
         if self.state().is_leaving {
             return Err(Error::Closed);
         }
@@ -95,13 +96,7 @@ impl Node {
             (state.disk, state.folder) = (Some(disk.clone()), folder.clone());
             (state.links, state.leash) = (links, leash);
         }
-        self.hire_ahead(Lane::Pulse)?;
-        self.hire_ahead(Lane::Scan)?;
-        self.spawn("hylock-timer", Node::run_timer)?;
-        if overload.load != Load::default() {
-            let beat = superblock.timings.beat;
-            self.spawn("hylock-load", move |node| node.watch_load(overload.load, beat))?;
-        }
+        self.start_threads(overload.load, superblock.timings.beat)?;
         self.step(|step| {
             if step.state.is_leaving {
                 return Err(Error::Closed);
@@ -111,6 +106,17 @@ impl Node {
             step.drain(None);
             Ok(Setup { disk, superblock, folder, former_owners })
         })
+    }
+
+    pub(super) fn start_threads(self: &Arc<Node>, watched: Load, beat: Duration) -> Result<()> {
+        self.hire_ahead(Lane::Pulse)?;
+        self.hire_ahead(Lane::Scan)?;
+        self.spawn("hylock-timer", Node::run_timer)?;
+        self.state().watched_load = watched;
+        if watched != Load::default() {
+            self.spawn("hylock-load", move |node| node.watch_load(watched, beat))?;
+        }
+        Ok(())
     }
 
     fn leash(&self, disk: &Disk, superblock: &Superblock) -> Result<Option<Arc<dyn Tether>>> {

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::task::Waker;
 
 use hylock_core::{
-    Action, Demand, Handle, Host, HostId, Instant, JoinError, Lapse, Message, Refusal, Replay,
+    Action, Demand, Handle, Host, HostId, Instant, JoinError, Lapse, Load, Message, Refusal, Replay,
 };
 
 use super::Node;
@@ -52,6 +52,9 @@ pub(super) struct State {
     pub last_failure: Option<String>,
     pub lock_writes_done: u64,
     pub notes: Vec<Note>,
+    /// The keeper is at something that may hang, and not waiting.
+    pub is_keeper_busy: bool,
+    pub watched_load: Load,
     timer_due: Option<Instant>,
 }
 
@@ -199,7 +202,7 @@ impl<'a> Step<'a> {
         }
     }
 
-    fn joined(&mut self, me: HostId) {
+    pub fn start_links(&mut self, me: HostId) {
         let site = &self.node.site;
         let inbox = Arc::new(NodeInbox(self.node.clone()));
         if let (Some(links), Some(superblock)) = (&self.state.links, site.superblock.get())
@@ -208,7 +211,11 @@ impl<'a> Step<'a> {
             self.state.links = None;
             self.note(Note::Unlinked(error));
         }
-        site.counters.joins.add_one();
+    }
+
+    fn joined(&mut self, me: HostId) {
+        self.start_links(me);
+        self.node.site.counters.joins.add_one();
         self.note(Note::Joined(me));
         self.emit(|| Event::Joined(me));
         self.wakeups.wakers.extend(self.node.joined.set(Ok(me)));

@@ -36,6 +36,15 @@ pub fn rough(duration: Duration) -> String {
     }
 }
 
+/// As [`rough`], but finer below a minute: `850us`, `12.5ms`, `3.2s`.
+pub fn brief(duration: Duration) -> String {
+    match duration.as_micros() {
+        micros @ ..1000 => format!("{micros}us"),
+        ..60_000_000 => format!("{duration:.1?}"),
+        _ => rough(duration),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

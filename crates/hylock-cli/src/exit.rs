@@ -5,6 +5,8 @@ use std::process::ExitCode;
 
 use hylock::Error;
 use hylock::admin::AdminError;
+use hylock_daemon::config::ConfigError;
+use hylock_daemon::observatory::MetricsError;
 
 /// The lock is in use, as flock(1) says it.
 pub const CONFLICT: u8 = 1;
@@ -30,6 +32,8 @@ pub const IO: u8 = 74;
 pub const LOST: u8 = 75;
 /// Permission was denied.
 pub const NO_PERMISSION: u8 = 77;
+/// The daemon's configuration is wrong.
+pub const CONFIG: u8 = 78;
 
 /// Input that the parser could not judge.
 #[derive(Debug, thiserror::Error)]
@@ -45,11 +49,20 @@ pub fn report(error: &anyhow::Error) -> u8 {
     if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) {
         return 0;
     }
-    say(format_args!("{error:#}"));
+    if hylock_daemon::log::is_journal() {
+        let lines: String = format!("{error:#}").lines().map(|it| format!("<3>{it}\n")).collect();
+        let _ = io::stderr().write_all(lines.as_bytes());
+    } else {
+        say(format_args!("{error:#}"));
+    }
     if let Some(error) = error.downcast_ref::<Error>() {
         code_of(error)
     } else if error.is::<Usage>() {
         USAGE
+    } else if error.is::<ConfigError>() {
+        CONFIG
+    } else if error.is::<MetricsError>() {
+        UNAVAILABLE
     } else {
         error.downcast_ref::<io::Error>().map_or(SOFTWARE, code_of_io)
     }
@@ -119,6 +132,7 @@ fn code_of_io(error: &io::Error) -> u8 {
         Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG) => NO_INPUT,
         Some(Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE) => OS,
         Some(Errno::ADDRINUSE | Errno::ADDRNOTAVAIL) => UNAVAILABLE,
+        None if error.kind() == io::ErrorKind::PermissionDenied => NO_PERMISSION,
         _ => IO,
     }
 }

@@ -44,6 +44,11 @@ pub struct HostOptions {
 }
 
 impl HostOptions {
+    /// Where to look for the daemon, in order.
+    pub fn daemon_sockets(&self) -> Vec<PathBuf> {
+        if self.no_daemon { Vec::new() } else { self.options().sockets() }
+    }
+
     /// What to join with. Whatever was not given here comes from the variables.
     pub fn options(&self) -> hylock::Options {
         let mut options = hylock::Options::new();

@@ -11,12 +11,15 @@ mod format;
 mod host_options;
 mod interrupt;
 mod log;
+mod lookout;
 mod output;
 mod progress;
 mod run;
 mod status;
 mod text;
+mod top;
 mod value;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -49,6 +52,8 @@ enum Command {
     Format(format::Arguments),
     Run(run::Arguments),
     Status(status::Arguments),
+    Top(top::Arguments),
+    Watch(watch::Arguments),
     Value(value::Arguments),
     Evict(evict::Arguments),
     Forget(forget::Arguments),
@@ -66,13 +71,18 @@ fn main() -> ExitCode {
         Ok(arguments) => arguments,
         Err(error) => return exit::report_usage(&error),
     };
-    if let Err(error) = log::start(matches!(&command, Command::Run(run) if run.verbose)) {
+    // The daemon starts a log of its own.
+    if !matches!(command, Command::Daemon(_))
+        && let Err(error) = log::start(matches!(&command, Command::Run(run) if run.verbose))
+    {
         return ExitCode::from(exit::report(&error.into()));
     }
     let outcome = match command {
         Command::Format(arguments) => format::main(arguments),
         Command::Run(arguments) => run::main(arguments, &host),
         Command::Status(arguments) => status::main(arguments),
+        Command::Top(arguments) => top::main(arguments, &host),
+        Command::Watch(arguments) => watch::main(arguments, &host),
         Command::Value(arguments) => value::main(arguments, &host),
         Command::Evict(arguments) => evict::main(arguments, &host),
         Command::Forget(arguments) => forget::main(arguments, &host),

@@ -3,6 +3,8 @@
 use std::fmt::Write;
 use std::time::SystemTime;
 
+pub use hylock_daemon::log::printable;
+
 /// `bytes` as they read, with whatever a terminal would act on or hide written as an escape.
 pub fn escaped(bytes: impl AsRef<[u8]>) -> String {
     let mut text = String::new();
@@ -15,6 +17,18 @@ pub fn escaped(bytes: impl AsRef<[u8]>) -> String {
         let _ = write!(text, "{}", chunk.invalid().escape_ascii());
     }
     text
+}
+
+/// JSON lets DEL and the C1 controls stand for themselves, but terminals act on them.
+pub fn without_controls(json: &str) -> String {
+    json.chars().fold(String::new(), |mut text, character| {
+        if character.is_control() && character != '\n' {
+            let _ = write!(text, "\\u{:04x}", u32::from(character));
+        } else {
+            text.push(character);
+        }
+        text
+    })
 }
 
 /// `count` of `noun`, in the plural if need be.

@@ -38,6 +38,8 @@ pub(crate) struct Context {
     /// Peers that did not answer, and have said nothing since.
     pub unlinked: BTreeSet<HostId>,
     pub traffic: Traffic,
+    /// For display: how many locks clients hold.
+    pub holds: usize,
     /// Whether to report what happens to every lock.
     #[serde(skip)]
     pub is_watched: bool,
@@ -73,6 +75,7 @@ impl Context {
             poll_period: superblock.timings.beat / 10,
             unlinked: BTreeSet::new(),
             traffic: Traffic::default(),
+            holds: 0,
             is_watched: false,
             actions: VecDeque::new(),
             breaker_answers: VecDeque::new(),

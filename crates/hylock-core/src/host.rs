@@ -77,7 +77,7 @@ impl Host {
 
     /// `None` unless it has a lease.
     pub fn condition(&self) -> Option<Condition> {
-        if let Phase::Member(it) = &self.phase { it.lease.condition(self.cx.now) } else { None }
+        if let Phase::Member(it) = &self.phase { it.lease.condition(&self.cx) } else { None }
     }
 
     /// Its clients that wait.

@@ -100,6 +100,8 @@ pub struct Condition {
     pub is_riding_through: bool,
     /// How the host beats.
     pub pace: Pace,
+    /// How many locks its clients hold.
+    pub holds: usize,
     /// How many witnesses that pulse named.
     pub witnesses: usize,
 }

@@ -2,4 +2,11 @@
 
 pub mod config;
 pub mod guard;
+pub mod log;
+mod metrics;
+pub mod notify;
+pub mod observatory;
 pub mod server;
+
+/// This release.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -52,6 +52,26 @@ impl Buffer {
     }
 }
 
+/// What a descriptor leads to. A UUID alone would not do, as anyone can copy one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Identity {
+    /// A block device, by its number.
+    Device(u64),
+    /// Anything else, by its file system and its inode.
+    File(u64, u64),
+}
+
+impl Identity {
+    /// It may hang on the storage.
+    pub fn of(fd: BorrowedFd<'_>) -> io::Result<Identity> {
+        let stat = fs::fstat(fd)?;
+        Ok(match is_block_device(&stat) {
+            true => Identity::Device(stat.st_rdev),
+            false => Identity::File(stat.st_dev, stat.st_ino),
+        })
+    }
+}
+
 /// An open file or block device.
 #[derive(Debug)]
 pub struct Disk {

@@ -53,6 +53,8 @@ mod links;
 mod lock;
 mod membership;
 mod node;
+#[doc(hidden)]
+pub mod observe;
 mod options;
 mod overload;
 mod peer;

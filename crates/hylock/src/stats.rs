@@ -6,6 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use hylock_core::{Io, Purpose};
 use serde::{Deserialize, Serialize};
 
+use crate::observe::Meters;
+
 /// What a [`Space`](crate::Space) has done since it was opened. I/O is counted when it is asked
 /// for. Subtract an earlier reading to see what something cost.
 ///
@@ -61,7 +63,7 @@ impl Counter {
         self.0.fetch_add(1, Relaxed);
     }
 
-    fn get(&self) -> u64 {
+    pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
 }
@@ -78,6 +80,7 @@ pub(crate) struct Counters {
     pub messages_sent: Counter,
     pub messages_received: Counter,
     pub joins: Counter,
+    pub meters: Meters,
 }
 
 impl Counters {

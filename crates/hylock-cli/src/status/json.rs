@@ -1,13 +1,12 @@
 //! A status for programs. Fields may be added, but these keep their names and meanings.
 
-use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::time::SystemTime;
 
 use hylock::admin::{Claimant, HostStatus, LockStatus, Occupant, Status};
 use serde_json::{Value, json};
 
-use crate::text::timestamp;
+use crate::text::{timestamp, without_controls};
 
 pub fn write(out: &mut impl Write, status: &Status) -> io::Result<()> {
     let (geometry, timings) = (status.superblock.geometry, status.superblock.timings);
@@ -107,16 +106,4 @@ fn age(time: SystemTime) -> f64 {
         Err(ahead) => -(ahead.duration().as_millis() as f64),
     };
     millis / 1000.0
-}
-
-/// JSON lets DEL and the C1 controls stand for themselves, but terminals act on them.
-fn without_controls(json: &str) -> String {
-    json.chars().fold(String::new(), |mut text, character| {
-        if character.is_control() && character != '\n' {
-            let _ = write!(text, "\\u{:04x}", u32::from(character));
-        } else {
-            text.push(character);
-        }
-        text
-    })
 }

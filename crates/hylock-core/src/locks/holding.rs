@@ -140,6 +140,7 @@ impl Lock {
 
     fn end_hold(&mut self, cx: &mut Context, index: usize) {
         let Hold { handle, mode, holder, .. } = self.queue.holds.remove(index);
+        cx.holds -= usize::from(!cx.is_breakers_row(handle.row));
         self.announce(cx, mode, holder, Change::Released { is_abandoned: self.facts.abandoned() });
         if self.queue.holds.is_empty() {
             self.show(cx, holder);

@@ -269,6 +269,7 @@ impl Lock {
                 setting: None,
                 then: None,
             };
+            cx.holds += usize::from(!cx.is_breakers_row(handle.row));
             self.queue.holds.push(hold);
         }
         let grant = Grant { mode, token, route, waited: cx.now - since, ..Grant::default() };

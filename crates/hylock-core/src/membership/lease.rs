@@ -98,9 +98,10 @@ impl Lease {
         self.completed.is_some()
     }
 
-    pub fn condition(&self, as_of: Instant) -> Option<Condition> {
+    pub fn condition(&self, cx: &Context) -> Option<Condition> {
         Some(Condition {
-            as_of,
+            as_of: cx.now,
+            holds: cx.holds,
             deadline: self.deadline,
             pulsed_at: self.completed?.started,
             is_riding_through: self.is_riding_through,

@@ -81,6 +81,12 @@ fn remedy(line: &str, message: &str) -> &'static str {
         "lines end with a lone carriage return; save the file with LF or CRLF"
     } else if line.trim_start().starts_with("[lockspace]") {
         "start each lockspace with two brackets: [[lockspace]]"
+    } else if line.starts_with("```") {
+        "this line is Markdown's, and not part of the configuration; delete it"
+    } else if message.starts_with("invalid type: string") {
+        "numbers, true and false take no quotes; a list goes in [brackets]"
+    } else if message.starts_with("missing field") {
+        "add that key below this line"
     } else if message.starts_with("unknown field") {
         "check the spelling. A key belongs to the [table] above it, so general keys come first"
     } else {

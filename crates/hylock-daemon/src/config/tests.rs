@@ -52,7 +52,7 @@ fn a_mistake_is_shown_with_its_line_and_remedy() {
         ("watchdog = \"of\"", "auto, off"),
         ("overload = \"disk>5\"", "the signals are"),
         ("log = \"\"", "warn, info"),
-        ("network = \"no\"", "a boolean"),
+        ("network = \"no\"", "take no quotes"),
         ("[lockspace]", "two brackets"),
     ] {
         let said = problem(format!("# first\n{text}\n"));

@@ -2,17 +2,15 @@
 
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::PathBuf;
 
 use hylock::client::wire::Failure;
-use hylock::disk::{Access, Disk};
+use hylock::disk::{Access, Disk, Identity};
 use hylock::hosting::{Place, Sink, spawn};
 use hylock::{Error, Options, Result};
 use rustix::fs::{OFlags, fcntl_getfl};
 
 use super::limits::Item;
-use super::spaces::Identity;
 use super::{Key, Mail, State, User};
 
 /// The user whom the daemon's own errands are charged to.
@@ -98,11 +96,8 @@ fn reopen(options: &Options, passed: &File) -> Opened {
 }
 
 fn place(options: &Options, disk: Disk) -> Opened {
-    let found = link_to(&disk).metadata().map_err(|error| Error::io("examine a file", error))?;
-    let identity = match found.file_type().is_block_device() {
-        true => Identity::Device(found.rdev()),
-        false => Identity::File(found.dev(), found.ino()),
-    };
+    let identity =
+        Identity::of(disk.as_fd()).map_err(|error| Error::io("examine a file", error))?;
     Ok((identity, Place::new(options, disk)?))
 }
 

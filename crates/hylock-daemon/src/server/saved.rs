@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hylock::client::wire::Failure;
+use hylock::disk::Identity;
 use hylock::hosting::{
     HostKey, Hosted, Place, SavedHost, SavedPlace, Surroundings, Suspended, locked,
 };
@@ -27,7 +28,7 @@ use super::holds::SecondTry;
 use super::limits::Ledger;
 use super::listener::Listener;
 use super::sessions::Session;
-use super::spaces::{Host, Identity, Pin, Space, SpaceKey, Standing};
+use super::spaces::{Host, Pin, Space, SpaceKey, Standing};
 use super::{Call, Key, Server, State, Token, User, Wake};
 use crate::config::Config;
 use crate::guard::{self, Guard, Tie};

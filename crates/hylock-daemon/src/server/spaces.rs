@@ -1,12 +1,13 @@
 //! The lockspaces that the daemon has open, and the succession of hosts in each.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use hylock::client::wire::{Failure, Id, Tell};
 use hylock::clock;
+use hylock::disk::Identity;
 use hylock::hosting::{Event, HostKey, Hosted, Place};
 use hylock_core::{Handle, HostId, Instant, Lapse};
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,7 @@ use tracing::warn;
 
 use super::errands::{DAEMON, Opened};
 use super::limits::Item;
-use super::{Key, State, User};
+use super::{Key, Server, State, User};
 use crate::guard::Tie;
 
 /// How long the daemon stays in a lockspace that nobody uses, unless it is told otherwise.
@@ -24,13 +25,6 @@ const RETRY: Duration = Duration::from_secs(2);
 
 /// Names a lockspace while the daemon has it open. It is never used twice.
 pub(super) type SpaceKey = u64;
-
-/// What a descriptor leads to. A UUID alone would not do, as anyone can copy one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Identity {
-    Device(u64),
-    File(u64, u64),
-}
 
 pub(super) struct Space {
     pub identity: Identity,
@@ -76,6 +70,16 @@ pub(super) struct Pin {
     pub due: Instant,
     /// What the log last said of it.
     pub complaint: String,
+}
+
+impl Server {
+    /// The lockspaces of the configuration that are not open.
+    pub fn unopened(&self) -> Vec<PathBuf> {
+        self.0.with(|state| {
+            let pins = state.pins.iter().filter(|(_, pin)| pin.space.is_none());
+            pins.map(|(path, _)| path.clone()).collect()
+        })
+    }
 }
 
 impl State {

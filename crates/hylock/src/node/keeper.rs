@@ -1,6 +1,6 @@
 //! The thread that sees a host in and out, and does whatever may block but is not its I/O.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, PoisonError, Weak};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -10,7 +10,8 @@ use super::Node;
 use super::hosting::Event;
 use super::log::Note;
 use super::setup::Setup;
-use crate::latch::locked;
+use crate::disk::Disk;
+use crate::latch::{block_for, locked};
 use crate::{Error, clock};
 
 /// A host that leaves sooner than this spares the machine an fsync of its state folder.
@@ -18,6 +19,7 @@ const SYNC_DELAY: Duration = Duration::from_millis(100);
 
 impl Node {
     pub(super) fn keep(self: Arc<Node>, predecessor: Option<Arc<Node>>) {
+        crate::observe::enrol(&self.site, &self);
         if let Some(predecessor) = predecessor {
             self.outwait(&predecessor);
         }
@@ -30,14 +32,17 @@ impl Node {
 
     /// For a host that the last program set up, and whose record it may not have synced yet.
     pub(super) fn keep_on(self: Arc<Node>, setup: &Setup) {
+        crate::observe::enrol(&self.site, &self);
         self.watch(setup, clock::now() + SYNC_DELAY);
         self.tear_down();
     }
 
     /// Returns when the host has ended.
     fn watch(self: &Arc<Node>, setup: &Setup, mut sync_due: Instant) {
+        self.introduce(&setup.disk);
         let beat = setup.superblock.timings.beat;
-        let mut check_due = clock::now() + beat;
+        let mut check_due =
+            if self.site.checks_path { clock::now() + beat } else { Instant::NEVER };
         loop {
             let timeout = check_due.min(sync_due) - clock::now();
             let (notes, has_ended) = {
@@ -63,13 +68,16 @@ impl Node {
                 return;
             }
             if clock::now() >= check_due {
-                check_due = clock::now() + beat;
-                // Hosts that open the path from now on would not see this host's claims.
-                if self.site.checks_path
-                    && matches!(setup.disk.is_at(&self.site.settings.path), Ok(false))
-                {
-                    self.give_up(Lapse::SpaceReplaced);
-                }
+                // A host that has left by now never needs the thread.
+                let disk = Arc::downgrade(&setup.disk);
+                check_due =
+                    match self.spawn("hylock-path", move |node| node.watch_path(&disk, beat)) {
+                        Ok(()) => Instant::NEVER,
+                        Err(_) => {
+                            self.check_path(&setup.disk);
+                            clock::now() + beat
+                        }
+                    };
             }
             if clock::now() >= sync_due {
                 sync_due = Instant::NEVER;
@@ -77,6 +85,23 @@ impl Node {
                     self.say(Note::Unrecorded(error));
                 }
             }
+        }
+    }
+
+    /// A look at the path hangs with the storage, which is just when the log must not.
+    fn watch_path(self: Arc<Node>, disk: &Weak<Disk>, beat: Duration) {
+        loop {
+            disk.upgrade().inspect(|disk| self.check_path(disk));
+            if block_for(beat, self.ended.wait()).is_some() {
+                return;
+            }
+        }
+    }
+
+    /// Hosts that open the path from now on would not see this host's claims.
+    fn check_path(self: &Arc<Node>, disk: &Disk) {
+        if let Ok(false) = disk.is_at(&self.site.settings.path) {
+            self.give_up(Lapse::SpaceReplaced);
         }
     }
 
@@ -109,7 +134,7 @@ impl Node {
             }
         }
         if let (Some(Ok(host)), Ok(())) = (self.joined.get(), &outcome) {
-            tracing::info!(space = ?self.site.settings.path, "left, as host {host}");
+            self.say(Note::Left(*host));
         }
         let failure = outcome.clone().err().unwrap_or(Error::Closed);
         self.joined.set(Err(failure)).chain(self.ended.set(outcome.clone())).for_each(Waker::wake);

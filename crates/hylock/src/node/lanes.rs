@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::Node;
 use super::log::Note;
 use super::state::{Step, Wakeups};
-use crate::Result;
 use crate::disk::Buffer;
+use crate::{Result, clock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Lane {
@@ -168,7 +168,9 @@ impl Node {
             // thread.
             next = match job {
                 Job::Io(purpose, io) => {
+                    let pulse_began = (purpose == Purpose::Pulse).then(clock::now);
                     let result = disk.perform(&io, &mut buffer);
+                    pulse_began.inspect(|&began| self.meters().pulses.record(clock::now() - began));
                     // The row may show a try.
                     if let Purpose::RowRead(_) = purpose {
                         self.hear_releases();

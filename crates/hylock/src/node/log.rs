@@ -2,17 +2,19 @@
 
 use std::io;
 
-use hylock_core::{HostId, Lapse, Report};
+use hylock_core::{Change, HostId, Lapse, Report};
 use tracing::{info, warn};
 
 use super::Node;
 use super::state::Step;
 use crate::Error;
+use crate::observe::News;
 
 /// Something to say. A log can block, so the threads that keep the lease leave it to the keeper.
 pub(super) enum Note {
     WaitingForSlot,
     Joined(HostId),
+    Left(HostId),
     Lapsed(Lapse),
     /// With its text, made while the roster still had the names.
     Report(Report, String),
@@ -37,50 +39,113 @@ impl Step<'_> {
             return self.wanted(handle, demand);
         }
         let Some(core) = &self.state.host else { return };
-        let text = report.describe(|host| match core.roster().heartbeat(host.slot) {
-            Some(it) if it.generation == host.generation => named(host, &it.profile.name),
-            _ => host.to_string(),
-        });
-        self.note(Note::Report(report, text));
+        let name = |host: HostId| {
+            let heartbeat = core.roster().heartbeat(host.slot);
+            heartbeat.filter(|it| it.generation == host.generation).map(|it| it.profile.name)
+        };
+        let mut advice = String::new();
+        match report {
+            Report::Lock(news) => {
+                let peer = if let Change::HandedTo(host) = news.change { name(host) } else { None };
+                let peer = peer.map(|name| String::from_utf8_lossy(&name).into());
+                return self.node.publish(|| News::Lock(news, peer));
+            }
+            Report::RidingThrough => {
+                self.node.meters().stalls.add_one();
+                if let Some(it) = core.condition() {
+                    let left = it.pulsed_at + self.node.site.timings().ride_through - self.now;
+                    advice = format!(" for up to {left:.0?} more (locks held: {})", it.holds);
+                }
+            }
+            Report::RodeThrough(_) => advice = "; no lock was lost".into(),
+            Report::Cleared(_) => self.node.meters().takeovers.add_one(),
+            _ => {}
+        }
+        let text =
+            report.describe(|host| name(host).map_or(host.to_string(), |it| named(host, &it)));
+        self.note(Note::Report(report, text + &advice));
+    }
+}
+
+impl Note {
+    /// What `hylock watch` calls it.
+    fn kind(&self) -> &'static str {
+        match self {
+            Note::Joined(_) => "joined",
+            Note::Left(_) => "left",
+            Note::Lapsed(_) => "lapse",
+            Note::IoFailed(_) => "io_error",
+            Note::Report(Report::RidingThrough, _) => "stall",
+            Note::Report(Report::RodeThrough(_), _) => "stall_over",
+            Note::Report(Report::Accusing(_), _) => "accusing",
+            Note::Report(Report::Breaking(_), _) => "breaking",
+            Note::Report(Report::Cleared(_), _) => "takeover",
+            Note::Report(Report::Switched(_) | Report::PeerSwitched(..), _) => "overload",
+            Note::Report(Report::Witnesses(_), _) => "witnesses",
+            Note::Report(Report::CannotReplay(_), _)
+            | Note::Replaying(_)
+            | Note::Replayed(_)
+            | Note::ReplayDeclined(_)
+            | Note::ReplayFailed(..) => "replay",
+            _ => "notice",
+        }
     }
 }
 
 impl Node {
     pub(super) fn say(&self, note: Note) {
-        let settings = &self.site.settings;
+        let (settings, kind) = (&self.site.settings, note.kind());
         let space = &settings.path;
+        let tell = |text: String| self.publish(|| News::Incident(kind, text));
+        let inform = |text: String| {
+            info!(?space, "{text}");
+            tell(text);
+        };
+        let warn = |text: String| {
+            warn!(?space, "{text}");
+            tell(text);
+        };
+        // Whoever was warned of an incident needs to hear of its end.
+        let conclude = |text| if self.service.is_some() { warn(text) } else { inform(text) };
         match note {
             Note::WaitingForSlot => {
-                info!(?space, "every slot is taken; waiting for a host to leave");
+                inform("every slot is taken; waiting for a host to leave".into());
                 settings.on_waiting_for_slot.iter().for_each(|notify| notify());
             }
-            Note::Joined(host) => info!(?space, "joined as host {}", named(host, &settings.host)),
-            Note::Lapsed(why) => warn!(?space, "the lease is over: {why}"),
+            Note::Joined(host)
+                if self.site.counters.joins.get() > 1 && self.meters().lapses.get() > 0 =>
+            {
+                conclude(format!("joined again, as host {}", named(host, &settings.host)));
+            }
+            Note::Joined(host) => inform(format!("joined as host {}", named(host, &settings.host))),
+            Note::Left(host) if self.lost.get().is_some() => {
+                inform(format!("every holder of host {host} is gone, and so are its locks"));
+            }
+            Note::Left(host) => inform(format!("left, as host {host}")),
+            Note::Lapsed(why) => warn(format!("the lease is over: {why}")),
             Note::Report(report, text) => match report {
-                // Whoever was warned of a stall needs to hear of its end.
                 Report::RidingThrough
                 | Report::RodeThrough(_)
                 | Report::Accusing(_)
-                | Report::CannotReplay(_) => warn!(?space, "{text}"),
-                _ => info!(?space, "{text}"),
+                | Report::CannotReplay(_) => warn(text),
+                Report::Breaking(_) | Report::Cleared(_) => conclude(text),
+                _ => inform(text),
             },
-            Note::Replaying(host) => info!(?space, "replaying the journal of host {host}"),
-            Note::Replayed(host) => info!(?space, "replayed the journal of host {host}"),
+            Note::Replaying(host) => inform(format!("replaying the journal of host {host}")),
+            Note::Replayed(host) => inform(format!("replayed the journal of host {host}")),
             Note::ReplayDeclined(host) => {
-                info!(?space, "leaving the journal of host {host} for later");
+                inform(format!("leaving the journal of host {host} for later"));
             }
-            Note::ReplayFailed(host, cause) => warn!(
-                ?space,
+            Note::ReplayFailed(host, cause) => warn(format!(
                 "cannot replay the journal of host {host}, so its locks stay taken until another \
                  try succeeds: {cause}"
-            ),
-            Note::IoFailed(failure) => warn!(?space, "{failure}"),
-            Note::Unlinked(error) => warn!(?space, "doing without the network: {error}"),
-            Note::Unrecorded(error) => warn!(
-                ?space,
+            )),
+            Note::IoFailed(failure) => warn(failure),
+            Note::Unlinked(error) => warn(format!("doing without the network: {error}")),
+            Note::Unrecorded(error) => warn(format!(
                 "cannot write to the state folder ({error}), so after a crash of this machine its \
                  slot will need `hylock forget`"
-            ),
+            )),
         }
     }
 }

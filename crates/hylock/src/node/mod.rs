@@ -8,7 +8,8 @@
 //!
 //! | Thread | Job | May hang on |
 //! |---|---|---|
-//! | keeper | sets up, logs, checks the path, tears down | the storage, the state folder, a log |
+//! | keeper | sets up, logs, tears down | the state folder, a log; the storage, while it sets up |
+//! | path | checks that the path still names the lockspace | the storage |
 //! | timer | extends or ends the lease | nothing |
 //! | load | reads the kernel's signals, if any is watched | a kernel short of memory |
 //! | replay | the caller's replayer, for one dead host | anything |
@@ -20,6 +21,7 @@ mod inbox;
 mod keeper;
 mod lanes;
 mod log;
+mod observed;
 mod replays;
 mod setup;
 mod state;

@@ -108,9 +108,13 @@ impl<'a> Step<'a> {
             let (handle, answer) = match action {
                 Action::Granted(handle, grant) => {
                     self.node.demands.renew(handle);
+                    self.node.meters().grants[grant.route as usize].record(grant.waited);
                     (handle, Answer::Granted(grant))
                 }
-                Action::Refused(handle, refusal) => (handle, Answer::Refused(refusal)),
+                Action::Refused(handle, refusal) => {
+                    self.node.meters().count_refusal(refusal);
+                    (handle, Answer::Refused(refusal))
+                }
                 Action::ValueSet(handle) => (handle, Answer::ValueSet),
                 Action::Released(handle) => (handle, Answer::Released),
                 other => {
@@ -156,6 +160,7 @@ impl<'a> Step<'a> {
                 self.wakeups.replays.push(*dead);
             }
             Action::Lapsed(why) => {
+                node.meters().lapses.add_one();
                 self.note(Note::Lapsed(why));
                 self.lose(Error::Lost(why));
             }

@@ -30,7 +30,8 @@ impl Log {
     }
 
     pub fn say(&self, message: impl std::fmt::Display) {
-        let _ = self.0.try_send(Item::Line(format!("hylock: guard: {message}\n")));
+        let line = crate::log::line(tracing::Level::WARN, &format!("guard: {message}"));
+        let _ = self.0.try_send(Item::Line(line));
     }
 
     /// Waits a little for what has been said to be written.

@@ -1,0 +1,44 @@
+//! The units, and the notices that they rely on.
+
+use std::os::unix::net::UnixDatagram;
+
+use rustix::process::Signal;
+
+use crate::common::{HYLOCK, PATIENCE, Rig, finish, start};
+use crate::support::{DIST, daemon_command, send};
+
+#[test]
+fn systemd_hears_of_readiness_once_clients_can_connect_and_of_the_stop() {
+    let rig = Rig::new();
+    let systemd = UnixDatagram::bind(rig.path("notify")).unwrap();
+    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+    let notice = || {
+        let mut bytes = [0; 1024];
+        let count = systemd.recv(&mut bytes).unwrap();
+        String::from_utf8_lossy(&bytes[..count]).into_owned()
+    };
+    let daemon = start(daemon_command(&rig, "").env("NOTIFY_SOCKET", rig.path("notify")));
+    assert!(notice().starts_with("READY=1\n"));
+    std::os::unix::net::UnixStream::connect(rig.path("state-ada/hylock.sock")).unwrap();
+    send(&daemon, Signal::TERM);
+    assert!(notice().starts_with("STOPPING=1\n"));
+    daemon.finish().succeeds();
+}
+
+#[test]
+#[ignore = "needs systemd-analyze"]
+fn the_units_are_sound_and_never_signal_the_guard() {
+    let rig = Rig::empty();
+    let verify = |unit: &str| {
+        let unit = unit.replace("/usr/local/bin/hylock", HYLOCK);
+        std::fs::write(rig.path("hylock.service"), unit).unwrap();
+        finish(rig.command("admin", "systemd-analyze").args(["verify", "./hylock.service"]))
+    };
+    for name in ["hylock.service", "user/hylock.service"] {
+        let unit = std::fs::read_to_string(format!("{DIST}/{name}")).unwrap();
+        assert!(unit.contains("\nKillMode=process\n") && unit.contains("\nOOMPolicy=continue\n"));
+        let complaints = verify(&unit).succeeds().stderr;
+        assert!(!complaints.contains("hylock.service"), "{complaints}");
+        assert!(verify(&unit.replace("KillMode", "KilMode")).stderr.contains("hylock.service"));
+    }
+}

@@ -2,18 +2,23 @@
 
 #![allow(dead_code, reason = "each test program uses a part")]
 
+pub mod daemon;
 pub mod plant;
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{Read, Seek, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tempfile::TempDir;
+
+use daemon::Daemon;
 
 pub const HYLOCK: &str = env!("CARGO_BIN_EXE_hylock");
 
@@ -26,15 +31,22 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 /// A small lockspace with a quick beat, whose lease a loaded machine does not miss.
 pub const SMALL: &str = "--hosts 8 --locks 50 --beat 100ms --lease 10s --grace 1s";
 
+/// Whether every machine but `admin` has a daemon.
+pub fn is_served() -> bool {
+    env!("CARGO_CRATE_NAME") == "run_served"
+}
+
 /// A folder, removed on drop, in which commands run.
 pub struct Rig {
+    daemons: Mutex<HashMap<String, Daemon>>,
     folder: TempDir,
 }
 
 impl Rig {
     /// With no lockspace. It lies in the build folder, since /tmp may lack direct I/O.
     pub fn empty() -> Rig {
-        Rig { folder: TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap() }
+        let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        Rig { daemons: Mutex::default(), folder }
     }
 
     /// With a [`SMALL`] lockspace at [`SPACE`].
@@ -56,6 +68,19 @@ impl Rig {
     /// Runs `program` as a process of the machine `host` would: in the rig's folder, with that
     /// machine's name and state folder, listening on loopback.
     pub fn command(&self, host: &str, program: impl AsRef<OsStr>) -> Command {
+        if is_served() && host != "admin" {
+            self.daemon(host, |_| ());
+        }
+        self.command_alone(host, program)
+    }
+
+    /// Looks at the daemon of the machine `host`, which is started the first time.
+    pub fn daemon<T>(&self, host: &str, look: impl FnOnce(&mut Daemon) -> T) -> T {
+        let start = || Daemon::start(&mut self.command_alone(host, HYLOCK));
+        look(self.daemons.lock().unwrap().entry(host.into()).or_insert_with(start))
+    }
+
+    fn command_alone(&self, host: &str, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command
             .current_dir(self.folder.path())

@@ -6,23 +6,23 @@ use std::os::unix::process::CommandExt;
 use hylock::guard::Member;
 use rustix::process::{Signal, kill_process_group};
 
-use crate::common::{Outcome, Rig, Running, SPACE, start, wait_until};
+use crate::common::{Outcome, Rig, Running, SPACE, is_served, start, wait_until};
 use crate::support::{
     BRISK, PATIENT, RunRig, UNTIL_GO, all_gone, find_named, is_alive, is_stopped, node_of, pid,
     send, tripwire_ends,
 };
 
 /// A holder with a child and a daemon, and a second host that waits for its lock.
-struct Scene {
-    run: Running,
-    node: Member,
-    next: Running,
-    rig: Rig,
+pub struct Scene {
+    pub run: Running,
+    pub node: Member,
+    pub next: Running,
+    pub rig: Rig,
 }
 
 impl Scene {
     /// The holder's processes note a SIGTERM in the file `warned`, and then do `after_warning`.
-    fn new(timings: &str, run_leads: bool, after_warning: &str) -> Scene {
+    pub fn new(timings: &str, run_leads: bool, after_warning: &str) -> Scene {
         let rig = Rig::formatted(timings);
         let part =
             format!("trap 'echo $1 >> warned; {after_warning}' TERM; echo $$ > $1; {UNTIL_GO}");
@@ -41,7 +41,7 @@ impl Scene {
     }
 
     /// Checks what the next holder found. Returns how `run` ended, and who was sent SIGTERM.
-    fn ends(self) -> (Outcome, Vec<String>) {
+    pub fn ends(self) -> (Outcome, Vec<String>) {
         assert_eq!(self.next.finish().succeeds().stdout, "1");
         let outcome = self.run.finish();
         wait_until("the node to exit", || !is_alive(&self.node));
@@ -52,8 +52,8 @@ impl Scene {
     }
 }
 
-const STUBBORN: &str = ":";
-const EVERYONE: [&str; 3] = ["child", "daemon", "first"];
+pub const STUBBORN: &str = ":";
+pub const EVERYONE: [&str; 3] = ["child", "daemon", "first"];
 
 #[test]
 fn after_kill_9_of_run_the_next_holder_starts_at_once() {
@@ -175,7 +175,8 @@ fn a_command_is_ended_when_its_lockspace_is_replaced() {
 
 #[test]
 fn a_waiter_that_was_frozen_past_its_lease_carries_on() {
-    for freezes_node in [true, false] {
+    // A daemon grants to a client that is frozen, and cannot know that it is.
+    for freezes_node in [true, false].into_iter().filter(|&it| !(it && is_served())) {
         let rig = Rig::formatted(BRISK);
         let holder = rig.hold("ada", "");
         let waiter = start(&mut rig.job("bob", "", "echo ran"));

@@ -4,7 +4,7 @@ use std::fs;
 
 use rustix::process::Signal;
 
-use crate::common::{Rig, SPACE, finish, start, wait_until};
+use crate::common::{Rig, SPACE, finish, is_served, start, wait_until};
 use crate::support::{PATIENT, RunRig, send};
 
 fn machines_take_turns(flags: &str) {
@@ -149,7 +149,9 @@ fn a_signal_ends_a_wait_and_leaves_nothing_behind() {
     assert_eq!((outcome.signal, &*outcome.stdout), (Some(15), ""));
     rig.go();
     holder.finish().succeeds();
-    assert!(rig.host_states().iter().all(|state| state == "left"), "{}", rig.status());
+    let expected = if is_served() { "live" } else { "left" };
+    assert!(rig.host_states().iter().all(|state| state == expected), "{}", rig.status());
+    rig.await_waiters(0);
     assert_eq!(rig.next_abandoned(), "0");
 }
 

@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod evicting;
 mod fencing;
 mod heartbeats;
 mod locking;

@@ -4,16 +4,17 @@ use std::path::PathBuf;
 
 use rustix::process::Signal;
 
-use crate::common::{HYLOCK, Rig, SPACE, finish, start, wait_until};
+use crate::common::{HYLOCK, Rig, SPACE, finish, is_served, start, wait_until};
 use crate::support::{BRISK, PATIENT, RunRig, all_gone, is_alive, node_of};
 
 #[test]
 #[ignore = "needs root"]
 fn the_lock_is_not_freed_while_a_process_lives_that_run_may_not_signal() {
     let rig = Rig::formatted(&PATIENT.replace("--grace 4m", "--grace 1s"));
+    // Only root can make such a process, and a daemon's guard may signal whatever root could.
     let script = "echo $$ > other; exec setpriv --reuid 65534 sleep 60";
     let words = ["--bounding-set=-kill", HYLOCK, "run", SPACE, "job", "--", "sh", "-c", script];
-    let mut run = start(rig.command("ada", "setpriv").args(words));
+    let mut run = start(rig.command("admin", "setpriv").args(words));
     let other = rig.await_process("other");
     let name = format!("/proc/{}/comm", other.pid);
     wait_until("its change of user", || std::fs::read(&name).unwrap() == b"sleep\n");
@@ -75,6 +76,7 @@ fn run_ends_the_command_and_returns_while_the_storage_hangs() {
     assert_eq!(rig.run_job("cy", "", &check).succeeds().stdout, "1");
     // The slots of both are freed once their last writes have landed.
     wait_until("every slot to be free", || {
-        rig.host_states().iter().all(|state| ["left", "stopped"].contains(&&**state))
+        let is_spent = |state: &str| ["left", "stopped"].contains(&state);
+        rig.host_states().iter().all(|state| is_spent(state) || is_served() && state == "live")
     });
 }

@@ -2,3 +2,4 @@
 //! `cargo test --workspace -- --ignored`, or after `cargo build`.
 
 mod rig;
+mod watchdog;

@@ -1,0 +1,26 @@
+//! The watchdog resets a machine whose holder cannot be killed, and no other.
+
+use hylock_guests::{Lab, RESET};
+
+const COMMON: &str = include_str!("watchdog/common.sh");
+
+#[test]
+#[ignore = "needs root"]
+fn a_holder_that_cannot_be_killed_has_its_machine_reset_before_the_takeover() {
+    let lab = Lab::new();
+    lab.image("lun", 16);
+    let start = |name, script| lab.guest(name).disk("lun").start(&[COMMON, script].concat());
+    let stuck = start("stuck", include_str!("watchdog/stuck.sh"));
+    let heir = start("heir", include_str!("watchdog/heir.sh"));
+    heir.passes();
+    assert_eq!(stuck.finish().status, RESET);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn nothing_else_resets_it_and_unfit_devices_are_refused() {
+    let lab = Lab::new();
+    lab.image("lun", 16);
+    let script = [COMMON, include_str!("watchdog/spared.sh")].concat();
+    lab.guest("spared").disk("lun").start(&script).passes();
+}

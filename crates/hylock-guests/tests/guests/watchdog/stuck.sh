@@ -1,0 +1,21 @@
+modprobe i6300esb
+hylock format /dev/disk0 "${timings[@]}"
+# A sign of life, many times a second.
+mkfifo /run/never
+while :; do
+    echo >>alive
+    read -rt 0.02 <>/run/never || true
+done &
+
+for watchdog in off auto; do
+    start_daemon --watchdog $watchdog
+    hold /dev/disk0
+    make_unkillable
+    announce held-$watchdog
+    await waiting-$watchdog
+    kill -STOP $daemon
+    await taken-$watchdog
+    thaw
+    kill -KILL $daemon
+    exits 75 wait $run
+done

@@ -9,6 +9,7 @@ mod exec;
 mod fork;
 mod fuse;
 pub mod handover;
+mod heap;
 mod lineage;
 mod notice;
 mod peer;
@@ -20,6 +21,7 @@ pub mod watchdog;
 
 pub use fork::{close_all_except, close_in_this_thread, fork};
 pub use fuse::Fuse;
+pub use heap::use_one_heap;
 pub use lineage::{count_forks, fork_count};
 pub use notice::{Notice, NoticeView};
 pub use peer::peer_of;

@@ -163,6 +163,7 @@ pub fn main(mut arguments: Arguments, host: &HostOptions) -> anyhow::Result<Exit
         let usual = FormatOptions::default();
         admin::create_if_missing_with_progress(&arguments.space, &usual, |it| display.show(it))?;
     }
+    hylock_sys::use_one_heap();
     // Not kept open: closing it can wait for the storage, which would delay the guard's death.
     let superblock = Disk::open(&arguments.space, Access::Write)?.superblock()?;
     let mut plan = arguments.into_plan(host, superblock.timings);

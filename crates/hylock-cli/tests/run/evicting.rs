@@ -1,7 +1,7 @@
 //! `hylock evict` ends a `run`, wherever it is.
 
 use crate::common::{Rig, SPACE, finish, start};
-use crate::support::{BRISK, PATIENT, RunRig, UNTIL_GO, all_gone};
+use crate::support::{PATIENT, RunRig, UNTIL_GO, all_gone};
 
 #[test]
 fn an_evicted_command_is_gone_before_the_waiter_starts() {
@@ -22,7 +22,7 @@ fn an_evicted_command_is_gone_before_the_waiter_starts() {
 
 #[test]
 fn every_reader_is_warned_once_and_then_killed_and_other_locks_stay() {
-    let rig = Rig::formatted(&BRISK.replace("--lease 2s", "--lease 5m").replace("3s", "5m"));
+    let rig = Rig::formatted(&PATIENT.replace("--grace 4m", "--grace 6s"));
     let script = |name| format!("trap 'echo $$ >> warned' TERM; echo $$ > {name}; {UNTIL_GO}");
     let readers = ["ada", "bob"].map(|host| start(&mut rig.job(host, "-s", &script(host))));
     let other = start(&mut rig.hylock("ada", ["run", SPACE, "other", "-c", &script("other")]));

@@ -25,6 +25,7 @@ const CHECK: Duration = Duration::from_millis(500);
 /// A guard that stands still for this many checks is frozen. Counting them, and not the time, lets
 /// a pause of the whole machine pass.
 const CHECKS_MISSED_MAX: u32 = 6;
+const CHECKS_AT_START: u32 = 40;
 /// The least time between two starts.
 const RESTART_PAUSE: Duration = Duration::from_millis(100);
 
@@ -67,6 +68,7 @@ struct Line {
     socket: OwnedFd,
     hosts: HashMap<u64, Option<Tenure>>,
     has_device: bool,
+    is_briefed: bool,
 }
 
 impl Warden {
@@ -94,7 +96,7 @@ impl Warden {
         command.arg0(process::NAME).stdin(far_end).stdout(Stdio::null()).current_dir("/");
         let guard = Process::of(Pid::from_child(&command.spawn()?))?;
         drop(command);
-        let mut line = Line { socket, hosts: HashMap::new(), has_device: false };
+        let mut line = Line { socket, hosts: HashMap::new(), has_device: false, is_briefed: false };
         if let Err(error) = self.brief(&mut line) {
             self.kill(guard);
             return Err(error);
@@ -174,6 +176,7 @@ impl Warden {
 
     /// Sends what the guard does not know yet, and waits until it has acted on that.
     fn tell(&self, line: &mut Line, ledger: &Ledger) -> io::Result<()> {
+        let is_new = !std::mem::replace(&mut line.is_briefed, true);
         if let Some(device) = ledger.device.as_ref().filter(|_| !line.has_device) {
             self.send(line, &Note::Watchdog(device.ladder.clone()), &[device.file.as_fd()])?;
             line.has_device = true;
@@ -196,7 +199,9 @@ impl Warden {
             }
         }
         self.send(line, &Note::Echo(ledger.version), &[])?;
-        for _ in 0..CHECKS_MISSED_MAX {
+        // A program can be slow to start on a machine that is short of everything.
+        let checks = if is_new { CHECKS_AT_START } else { CHECKS_MISSED_MAX };
+        for _ in 0..checks {
             self.alarm.wait([Some(line.socket.as_fd())], clock::now() + CHECK);
             if notes::take::<u64>(line.socket.as_fd())?.is_some() {
                 return Ok(());

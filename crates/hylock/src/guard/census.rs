@@ -4,10 +4,10 @@
 //! A process that has been seen in a family stays in it when its parent dies. One that is born and
 //! orphaned between two looks is found only if a member is a subreaper.
 
-use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::os::unix::fs::DirEntryExt;
 
+use rustc_hash::{FxHashMap as HashMap, FxHashSet as HashSet};
 use rustix::process::{Pid, Signal, getpid};
 
 use super::member::{Member, ROOT};
@@ -44,7 +44,7 @@ impl Census {
     pub fn kill(&mut self, families: &mut [&mut Family]) {
         // Only a process that we may not signal can go on forking.
         const ROUNDS_MAX: usize = 16;
-        let mut stopped = HashSet::new();
+        let mut stopped = HashSet::default();
         for _ in 0..ROUNDS_MAX {
             let count = stopped.len();
             self.look(families);
@@ -140,7 +140,7 @@ impl Family {
         Family {
             members: roots.into_iter().map(|root| (root.pid, root)).collect(),
             exempt: vec![getpid()],
-            strangers: HashMap::new(),
+            strangers: HashMap::default(),
             user: ROOT,
         }
     }
@@ -188,7 +188,7 @@ impl Family {
 
     fn follow(&mut self, census: &Census) {
         if !census.is_blind {
-            census.spread(&mut self.strangers, &HashMap::new());
+            census.spread(&mut self.strangers, &HashMap::default());
             census.spread(&mut self.members, &self.strangers);
         }
     }

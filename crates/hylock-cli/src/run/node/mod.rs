@@ -124,9 +124,10 @@ pub fn main(
         node.finish();
     });
     // A host that gave up while it was joining is still backing out.
-    let until = clock::now() + plan.timings.lease;
-    while leash.is_in_use() && clock::now() < until {
-        thread::sleep(HOST_POLL);
+    let since = clock::now();
+    while leash.is_in_use() && clock::now() < since + plan.timings.lease {
+        // Usually it is only a thread that has yet to exit.
+        thread::sleep((clock::now() - since).min(HOST_POLL));
     }
     Ok(0)
 }

@@ -7,7 +7,10 @@ timings=(--hosts 4 --locks 10 --beat 500ms --lease 5s --ride-through 5s --grace 
 start_daemon() {
     hylock daemon "$@" /dev/disk0 2>/run/log &
     daemon=$!
-    eventually shows "live .* $daemon \(daemon\)"
+    until shows "live .* $daemon \(daemon\)"; do
+        kill -0 $daemon || fail "the daemon has exited: $(</run/log)"
+        sleep 0.2
+    done
 }
 
 shows() { hylock status /dev/disk0 >/run/status && grep -Eq -- "$1" /run/status; }

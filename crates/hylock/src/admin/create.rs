@@ -151,6 +151,10 @@ fn write_draft(
             Error::NotFound { .. } => {
                 Error::io_with_help(format!("open {by_descriptor}"), Errno::NOENT, "mount /proc")
             }
+            Error::Io { action, cause, help } => {
+                let action = action.replace(&format!("{by_descriptor:?}"), &format!("{path:?}"));
+                Error::Io { action, cause, help }
+            }
             error => error,
         })?;
     let superblock = options.plan(&disk, path)?;

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use aligned_vec::{AVec, ConstAlign};
 use anyhow::Result;
-use rustix::fs::{Mode, OFlags};
+use hylock::disk::{Access, Disk};
 
 use crate::meter::{Meter, Sample};
 use crate::site::{MIB, Site};
@@ -28,6 +28,10 @@ const FILE_MEBIBYTES: usize = 128;
 /// About what a request for a lock takes, encrypted.
 const MESSAGE_LENGTH: usize = 64;
 
+pub fn start(site: &Site) -> Result<()> {
+    site.write_disk(FILE_MEBIBYTES)
+}
+
 /// One sector, durably.
 fn write(site: &Site, length: Duration) -> Result<Sample> {
     on_disk(site, length, site.sector_size, |file, bytes, offset| file.write_all_at(bytes, offset))
@@ -43,9 +47,7 @@ fn on_disk(
     size: usize,
     transfer: fn(&File, &mut [u8], u64) -> io::Result<()>,
 ) -> Result<Sample> {
-    let path = site.written_file(NAME, FILE_MEBIBYTES)?;
-    let flags = OFlags::RDWR | OFlags::DIRECT | OFlags::DSYNC | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    let file = File::from(Disk::open(site.disk(), Access::Write)?.as_fd().try_clone_to_owned()?);
     let mut bytes = AVec::<u8, ConstAlign<4096>>::from_slice(4096, &vec![1; size]);
     let mut place = 0;
     repeat(length, || {
@@ -69,7 +71,7 @@ fn unix(_: &Site, length: Duration) -> Result<Sample> {
 }
 
 fn round_trips(mut near: impl Read + Write, far: OwnedFd, length: Duration) -> Result<Sample> {
-    let mut child = Command::new(std::env::current_exe()?).arg("echo").stdin(far).spawn()?;
+    let mut child = Command::new("/proc/self/exe").args(["--role", "echo"]).stdin(far).spawn()?;
     let mut bytes = [0; MESSAGE_LENGTH];
     let mut round_trip = || near.write_all(&bytes).and_then(|()| near.read_exact(&mut bytes));
     // The first waits for the process to start.

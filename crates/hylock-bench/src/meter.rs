@@ -5,6 +5,23 @@ use std::time::{Duration, Instant};
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
+/// What locks have cost a host. Its heartbeat's I/O is left out, and its beats are not.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Costs {
+    pub ios: u64,
+    pub messages: u64,
+}
+
+impl Costs {
+    pub fn plus(self, other: Costs) -> Costs {
+        Costs { ios: self.ios + other.ios, messages: self.messages + other.messages }
+    }
+
+    pub fn since(self, earlier: Costs) -> Costs {
+        Costs { ios: self.ios - earlier.ios, messages: self.messages - earlier.messages }
+    }
+}
+
 /// What one round measured, on one host or on all.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Sample {
@@ -14,16 +31,29 @@ pub struct Sample {
     pub elapsed: Duration,
     /// The part of `elapsed` that the benchmark spent on itself.
     pub discount: Duration,
+    pub costs: Option<Costs>,
+    /// Jain's index of the hosts' counts, where they race: 1 if they are equal.
+    pub fairness: Option<f64>,
 }
 
 impl Sample {
-    /// Adds what another host measured in the same round. Their discounts do not overlap while
-    /// only one host works at a time.
-    pub fn merge(mut self, other: Sample) -> Sample {
-        self.latencies.extend(other.latencies);
-        self.elapsed = self.elapsed.max(other.elapsed);
-        self.discount += other.discount;
-        self
+    /// Adds up a round in which the hosts worked one at a time.
+    pub fn in_turn(hosts: Vec<Sample>) -> Sample {
+        Sample {
+            elapsed: hosts.iter().map(|it| it.elapsed).max().unwrap_or_default(),
+            discount: hosts.iter().map(|it| it.discount).sum(),
+            costs: hosts.iter().filter_map(|it| it.costs).reduce(Costs::plus),
+            latencies: hosts.into_iter().flat_map(|it| it.latencies).collect(),
+            fairness: None,
+        }
+    }
+
+    /// Adds up a round in which they all worked at once.
+    pub fn at_once(hosts: Vec<Sample>) -> Sample {
+        let squares: f64 = hosts.iter().map(|it| (it.count() as f64).powi(2)).sum();
+        let (count, sum) = (hosts.len() as u32, Sample::in_turn(hosts));
+        let fairness = (sum.count() as f64).powi(2) / (f64::from(count) * squares);
+        Sample { discount: sum.discount / count, fairness: Some(fairness), ..sum }
     }
 
     pub fn count(&self) -> u64 {
@@ -37,7 +67,7 @@ impl Sample {
 
 pub struct Meter {
     began: Instant,
-    length: Duration,
+    ends: Instant,
     /// When the last operation ended, which spares reading the clock again.
     latest: Instant,
     latencies: Histogram<u64>,
@@ -48,14 +78,22 @@ impl Meter {
     pub fn start(length: Duration) -> Meter {
         let latencies = histogram();
         let began = Instant::now();
-        Meter { began, length, latest: began, latencies, discount: Duration::ZERO }
+        Meter { began, ends: began + length, latest: began, latencies, discount: Duration::ZERO }
     }
 
     /// Counts an operation that ends now, less the benchmark's own `overhead` in it.
     pub fn record(&mut self, started: Instant, overhead: Duration) {
+        self.pass(overhead);
+        self.count((self.latest - started).saturating_sub(overhead));
+    }
+
+    /// Notes that work has ended which is on the clock, less its `overhead`, and is not counted.
+    pub fn pass(&mut self, overhead: Duration) {
         self.latest = Instant::now();
         self.discount += overhead;
-        let latency = (self.latest - started).saturating_sub(overhead);
+    }
+
+    pub fn count(&mut self, latency: Duration) {
         self.latencies.saturating_record(latency.as_nanos() as u64);
     }
 
@@ -66,14 +104,14 @@ impl Meter {
 
     /// Never true before the first operation.
     pub fn is_over(&self) -> bool {
-        self.latest - self.began >= self.length + self.discount
+        self.latest >= self.ends
     }
 
-    pub fn finish(self) -> Sample {
+    pub fn finish(&self) -> Sample {
         let elapsed = self.began.elapsed();
         let recorded = self.latencies.iter_recorded();
         let latencies = recorded.map(|it| (it.value_iterated_to(), it.count_at_value())).collect();
-        Sample { latencies, elapsed, discount: self.discount }
+        Sample { latencies, elapsed, discount: self.discount, ..Sample::default() }
     }
 }
 

@@ -1,12 +1,13 @@
-//! The benchmark as a user runs it, on a machine without sanlock. No time is judged.
+//! The benchmark as a user runs it, on a machine with none of the peers. No time is judged.
 
+use std::path::Path;
 use std::process::{Command, Output};
 
 fn bench(arguments: &[&str]) -> (Output, String) {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_hylock-bench"));
-    command.env("PATH", folder.path()).arg("--dir").arg(folder.path()).args(arguments);
-    let output = command.output().unwrap();
+    command.env("PATH", folder.path()).env_remove("CARGO");
+    let output = command.arg("--dir").arg(folder.path()).args(arguments).output().unwrap();
     assert_eq!(folder.path().read_dir().unwrap().count(), 0, "it left files behind");
     let errors = String::from_utf8_lossy(&output.stderr).into_owned();
     (output, errors)
@@ -14,22 +15,33 @@ fn bench(arguments: &[&str]) -> (Output, String) {
 
 #[test]
 fn it_measures_what_is_installed_and_says_what_is_not() {
-    let (output, errors) = bench(&["--json", "--rounds", "2", "--seconds", "0.01"]);
+    let folder = tempfile::tempdir().unwrap();
+    let page = folder.path().join("page.md");
+    std::fs::copy(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/performance.md"), &page)
+        .unwrap();
+    let few = "--json --rounds 2 --seconds 0.01 --workloads same,turns,fresh,cli --page".split(' ');
+    let (output, errors) = bench(&few.chain(page.to_str()).collect::<Vec<_>>());
     assert!(output.status.success(), "{errors}");
-    assert!(errors.contains("sanlock is missing, and is left out"), "{errors}");
+    for peer in ["sanlock", "etcd1", "etcd3", "redis", "flock"] {
+        assert!(errors.contains(&format!("{peer} is missing, and is left out")), "{errors}");
+    }
 
     let rows: Vec<serde_json::Value> = serde_json::from_slice(&output.stdout).unwrap();
     let names: Vec<_> =
         rows.iter().map(|row| ["workload", "system"].map(|it| row[it].as_str().unwrap())).collect();
-    let library = ["same", "turns", "fresh"].map(|it| [it, "library"]);
+    let hylock = ["same", "turns", "fresh", "cli"].map(|it| [[it, "library"], [it, "daemon"]]);
     let floor = ["write", "row-read", "tcp-round-trip", "unix-round-trip"].map(|it| [it, "floor"]);
-    assert_eq!(names, [&library[..], &floor[..]].concat());
+    assert_eq!(names, [hylock.as_flattened(), &floor[..]].concat());
     for row in &rows {
         let [rate, p50, p99] =
             ["ops_per_s", "p50_us", "p99_us"].map(|it| row[it].as_f64().unwrap());
         assert!(rate > 0.0 && p50 > 0.0 && p99 >= p50, "{row}");
         assert_eq!(row.as_object().unwrap().len(), 5);
     }
+
+    assert!(std::fs::read_to_string(&page).unwrap().contains("Rounds: 2 of 10ms."));
+    let chart = std::fs::read_to_string(page.with_extension("svg")).unwrap();
+    assert_eq!(chart.matches("<circle").count(), hylock.as_flattened().len());
 }
 
 #[test]

@@ -1,40 +1,139 @@
-//! The lock services that are compared.
+//! The lock services that are compared. To add one, fill in a [`System`] and list it in [`PEERS`].
 
-pub mod library;
-pub mod sanlock;
+mod etcd;
+mod flock;
+pub mod hylock;
+mod redis;
+mod sanlock;
 
+use std::process::Command;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
+use crate::meter::Costs;
+use crate::process::Process;
 use crate::site::Site;
 
-pub const ALL: &[System] = &[library::SYSTEM, sanlock::SYSTEM];
+pub const PEERS: &[System] = &[
+    hylock::LIBRARY,
+    hylock::DAEMON,
+    sanlock::SYSTEM,
+    etcd::ONE_NODE,
+    etcd::THREE_NODES,
+    redis::SYSTEM,
+    flock::SYSTEM,
+];
+
+/// The library with MANAGED on, off, and on with no network.
+pub const MANAGED: &[System] = &[hylock::LIBRARY, hylock::KEEP_NOTHING, hylock::NO_NETWORK];
+
+pub fn all() -> impl Iterator<Item = &'static System> {
+    PEERS.iter().chain(&MANAGED[1..])
+}
 
 pub struct System {
     pub name: &'static str,
-    /// Finds or builds what it needs, once. An error says that it is missing, and how to get it.
-    pub install: fn(&Site) -> Result<()>,
-    /// Joins as the host with this index, in that host's process. Hosts join one at a time.
+    pub features: &'static [Feature],
+    /// Finds what it needs. An error says that it is missing, and how to get it.
+    pub find: fn(&Site) -> Result<()>,
+    /// Formats its storage, and starts the servers for so many hosts.
+    pub start: fn(&Site, usize) -> Result<Vec<Process>>,
+    /// Joins as the host with this index, in that host's process.
     pub join: fn(&Site, usize) -> Result<Box<dyn Locker>>,
+}
+
+/// What some workloads need, and not every system has.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Feature {
+    SharedMode,
+    Command,
+    Membership,
+    /// Its locks are in [`Site::disk`], which can be slowed.
+    SharedDisk,
 }
 
 /// Which lock.
 pub type Name = u64;
 
-/// One host's client. It holds one exclusive lock at a time.
-pub trait Locker {
-    /// Takes a lock that nobody holds. Returns its fencing token, if that comes with the grant.
-    fn lock(&mut self, name: Name) -> Result<Option<u64>>;
+/// Names below this are used again and again. The rest are used once each, in order.
+pub const FIRST_FRESH_NAME: Name = 32;
 
-    /// Returns whether a lock that another host holds was granted all the same.
-    fn try_lock(&mut self, name: Name) -> Result<bool>;
+/// As long as a UUID, a common name for a lock.
+pub fn spell(name: Name) -> String {
+    format!("00000000-0000-0000-0000-{name:012x}")
+}
 
+/// For a system whose locks must be made beforehand, and which keeps nothing of a released one:
+/// new names go round a pool.
+#[derive(Clone, Copy)]
+struct Pool(u64);
+
+impl Pool {
+    fn of(site: &Site) -> Pool {
+        Pool(site.names_held.max(64))
+    }
+
+    fn size(self) -> u64 {
+        FIRST_FRESH_NAME + self.0
+    }
+
+    fn place(self, name: Name) -> u64 {
+        name.checked_sub(FIRST_FRESH_NAME).map_or(name, |fresh| FIRST_FRESH_NAME + fresh % self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Access {
+    Exclusive,
+    Shared,
+}
+
+/// The fencing token, if one comes with the grant.
+pub type Token = Option<u64>;
+
+/// One client of one host.
+pub trait Locker: Send {
+    /// `None` if another holds it.
+    fn try_lock(&mut self, name: Name, access: Access) -> Result<Option<Token>>;
+
+    /// A system that has no queue is asked again at once, which gives it its highest rate.
+    fn lock(&mut self, name: Name, access: Access) -> Result<Token> {
+        loop {
+            if let Some(token) = self.try_lock(name, access)? {
+                return Ok(token);
+            }
+        }
+    }
+
+    /// Releases the lock that was taken last.
     fn unlock(&mut self) -> Result<()>;
 
-    /// Does the work that releases have put off, so that it is paid for in the round that made it.
-    fn settle(&mut self) -> Result<()> {
-        Ok(())
+    /// Another client of the same host.
+    fn another(&self) -> Result<Box<dyn Locker>>;
+
+    /// A command that runs the words that are added to it under the lock.
+    fn command(&self, _: Name) -> Result<Command> {
+        bail!("it has no command")
+    }
+
+    fn leave(&mut self) -> Result<()> {
+        bail!("it has no membership")
+    }
+
+    /// Undoes [`Locker::leave`].
+    fn join(&mut self) -> Result<()> {
+        bail!("it has no membership")
+    }
+
+    /// Whether releases put off work, which leaving does.
+    fn puts_off_work(&self) -> bool {
+        false
+    }
+
+    /// What this host's locks have cost since it joined, if it counts.
+    fn costs(&self) -> Option<Costs> {
+        None
     }
 
     /// The time since the last call that went to the benchmark's own plumbing, which a real

@@ -4,125 +4,157 @@
 //! It times each call, and the rest of the trip to it and back is taken off sanlock's clock.
 
 use std::io::{Read, Write};
-use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use super::{Locker, Name, System};
-use crate::site::Site;
+use super::{Access, Feature, Locker, Name, Pool, System, Token};
+use crate::process::{self, Process};
+use crate::site::{MIB, Site};
 
-pub const SYSTEM: System = System { name: "sanlock", install, join };
+pub const SYSTEM: System = System {
+    name: "sanlock",
+    features: &[Feature::SharedMode, Feature::Command, Feature::Membership, Feature::SharedDisk],
+    find: |site| program().and_then(|_| build_driver(site)),
+    start,
+    join,
+};
 
-/// sanlock's locks must be formatted beforehand, a mebibyte each, which is not on its clock. It
-/// keeps nothing of a released lock, so names go round a pool of this many.
-const RESOURCES: u64 = 128;
+const PACKAGES: &str = "sanlock libsanlock-dev gcc";
 
-const REMEDY: &str = "on Debian, `apt-get install sanlock libsanlock-dev gcc`";
-
-fn install(site: &Site) -> Result<()> {
-    daemon()?;
-    let source = site.local.join("sanlock-driver.c");
-    std::fs::write(&source, include_str!("sanlock-driver.c"))?;
-    let mut compiler = Command::new("cc");
-    compiler.args(["-O2", "-o"]).arg(driver(site)).arg(source).arg("-lsanlock_client");
-    let built = compiler.output().with_context(|| format!("cannot run `cc`; {REMEDY}"))?;
-    let complaint = String::from_utf8_lossy(&built.stderr);
-    ensure!(built.status.success(), "cannot build its client; {REMEDY}\n{}", complaint.trim());
-    Ok(())
-}
-
-fn daemon() -> Result<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    // Debian puts it in sbin, beside a bin that is on everyone's PATH.
-    let mut places = (std::env::split_paths(&path))
-        .flat_map(|folder| [folder.join("sanlock"), folder.with_file_name("sbin").join("sanlock")]);
-    places.find(|it| it.is_file()).with_context(|| format!("it is not on PATH; {REMEDY}"))
+fn program() -> Result<PathBuf> {
+    process::find("sanlock", PACKAGES)
 }
 
 fn driver(site: &Site) -> PathBuf {
     site.local.join("sanlock-driver")
 }
 
-fn join(site: &Site, index: usize) -> Result<Box<dyn Locker>> {
-    let leases = site.written_file("sanlock.leases", 1 + RESOURCES as usize)?;
-    let run_dir = site.local.join(format!("sanlock-{index}"));
-    std::fs::create_dir(&run_dir)?;
-    let (line, far) = UnixStream::pair()?;
-    let driver = Command::new(driver(site))
-        .args([daemon()?, leases])
-        .args([index as u64 + 1, site.sector_size as u64, RESOURCES].map(|it| it.to_string()))
-        .env("SANLOCK_RUN_DIR", run_dir)
-        .env("SANLOCK_PRIVILEGED", "0")
+fn build_driver(site: &Site) -> Result<()> {
+    let source = driver(site).with_extension("c");
+    std::fs::write(&source, include_str!("sanlock-driver.c"))?;
+    let mut compiler = Command::new(process::find("cc", PACKAGES)?);
+    compiler.args(["-O2", "-o"]).arg(driver(site)).arg(source).arg("-lsanlock_client");
+    process::run(&mut compiler)
+        .with_context(|| format!("cannot build its client, which on Debian needs {PACKAGES}"))
+}
+
+fn run_dir(site: &Site, host: usize) -> (&'static str, PathBuf) {
+    ("SANLOCK_RUN_DIR", site.local.join(host.to_string()))
+}
+
+fn start(site: &Site, hosts: usize) -> Result<Vec<Process>> {
+    let start_daemon = |host: usize| {
+        std::fs::create_dir(run_dir(site, host).1)?;
+        let mut command = Process::command(program()?);
+        // No watchdog, memory locking, raised priority or logs, and a thread for each client.
+        command.args("daemon -D -w 0 -l 0 -h 0 -L -1 -S -1 -t 16 -e".split(' '));
+        command.arg(host.to_string()).stderr(Stdio::null());
+        command.envs([run_dir(site, host)]).env("SANLOCK_PRIVILEGED", "0");
         // Or the daemon maps and unmaps its I/O buffer in every call.
-        .env("MALLOC_MMAP_THRESHOLD_", "16777216")
-        .env("MALLOC_TRIM_THRESHOLD_", "268435456")
-        .stdin(OwnedFd::from(far))
-        .stdout(Stdio::null())
-        .spawn()?;
-    let mut client = Client { driver, line, held: 0, overhead: Duration::ZERO };
-    client.answer()?;
+        command
+            .env("MALLOC_MMAP_THRESHOLD_", "16777216")
+            .env("MALLOC_TRIM_THRESHOLD_", "268435456");
+        Process::start(&mut command)
+    };
+    let daemons = (0..hosts).map(start_daemon).collect::<Result<_>>()?;
+    // Formatting writes each mebibyte in full.
+    let resources = Pool::of(site).size();
+    std::fs::File::create(site.disk())?.set_len((1 + resources) * MIB as u64)?;
+    let mut client = Client::start(site, 0)?;
+    client.call(Verb::FormatSpace, 0)?;
+    (0..resources).try_for_each(|name| client.call(Verb::FormatResource, name).map(drop))?;
+    Ok(daemons)
+}
+
+fn join(site: &Site, host: usize) -> Result<Box<dyn Locker>> {
+    let mut client = Client::start(site, host)?;
+    client.join()?;
     Ok(Box::new(client))
 }
 
 struct Client {
-    driver: Child,
+    site: Site,
+    host: usize,
     line: UnixStream,
-    held: Name,
+    held: Vec<Name>,
     overhead: Duration,
+    _driver: Process,
 }
 
 /// As the driver numbers them.
 enum Verb {
-    Acquire = 0,
-    Release = 1,
+    Acquire,
+    AcquireShared,
+    Release,
+    FormatSpace,
+    FormatResource,
+    Join,
+    Leave,
 }
 
 impl Client {
+    fn start(site: &Site, host: usize) -> Result<Client> {
+        let (line, far) = UnixStream::pair()?;
+        let mut command = Process::command(driver(site));
+        command.arg(site.disk()).args([host + 1, site.sector_size].map(|it| it.to_string()));
+        let _driver =
+            Process::start(command.envs([run_dir(site, host)]).stdin(OwnedFd::from(far)))?;
+        let (site, held, overhead) = (site.clone(), Vec::new(), Duration::ZERO);
+        Ok(Client { site, host, line, held, overhead, _driver })
+    }
+
     /// Returns false if another host has the lock.
     fn call(&mut self, verb: Verb, name: Name) -> Result<bool> {
         let started = Instant::now();
-        let request = [verb as u64, name % RESOURCES].map(u64::to_ne_bytes);
-        self.line.write_all(request.as_flattened())?;
-        let [is_done, nanoseconds] = self.answer()?;
+        let mut words = [verb as u64, Pool::of(&self.site).place(name)].map(u64::to_ne_bytes);
+        self.line.write_all(words.as_flattened())?;
+        self.line.read_exact(words.as_flattened_mut()).context("sanlock's client gave up")?;
+        let [is_done, nanoseconds] = words.map(u64::from_ne_bytes);
         self.overhead += started.elapsed().saturating_sub(Duration::from_nanos(nanoseconds));
         Ok(is_done != 0)
-    }
-
-    fn answer(&mut self) -> Result<[u64; 2]> {
-        let mut bytes = [[0; 8]; 2];
-        self.line.read_exact(bytes.as_flattened_mut()).context("sanlock's client gave up")?;
-        Ok(bytes.map(u64::from_ne_bytes))
     }
 }
 
 impl Locker for Client {
-    fn lock(&mut self, name: Name) -> Result<Option<u64>> {
-        ensure!(self.try_lock(name)?, "sanlock refused a lock that nobody holds");
-        Ok(None)
-    }
-
-    fn try_lock(&mut self, name: Name) -> Result<bool> {
-        self.held = name;
-        self.call(Verb::Acquire, name)
+    fn try_lock(&mut self, name: Name, access: Access) -> Result<Option<Token>> {
+        let verb = if access == Access::Shared { Verb::AcquireShared } else { Verb::Acquire };
+        let is_granted = self.call(verb, name)?;
+        self.held.extend(is_granted.then_some(name));
+        Ok(is_granted.then_some(None))
     }
 
     fn unlock(&mut self) -> Result<()> {
-        self.call(Verb::Release, self.held).map(drop)
+        let name = self.held.pop().context("no lock is held")?;
+        self.call(Verb::Release, name).map(drop)
+    }
+
+    fn another(&self) -> Result<Box<dyn Locker>> {
+        Ok(Box::new(Client::start(&self.site, self.host)?))
+    }
+
+    fn command(&self, name: Name) -> Result<Command> {
+        let (disk, offset) = (self.site.disk(), (1 + name) * MIB as u64);
+        let resource = format!("bench:lock-{name:020}:{}:{offset}", disk.display());
+        let mut command = Command::new(program()?);
+        command.args(["client", "command", "-r", &resource, "-c"]);
+        command.envs([run_dir(&self.site, self.host)]);
+        Ok(command)
+    }
+
+    fn leave(&mut self) -> Result<()> {
+        self.call(Verb::Leave, 0).map(drop)
+    }
+
+    fn join(&mut self) -> Result<()> {
+        self.call(Verb::Join, 0).map(drop)
     }
 
     fn take_overhead(&mut self) -> Duration {
         std::mem::take(&mut self.overhead)
-    }
-}
-
-impl Drop for Client {
-    fn drop(&mut self) {
-        let _ = self.line.shutdown(Shutdown::Both);
-        let _ = self.driver.wait();
     }
 }

@@ -86,6 +86,12 @@ impl Host {
         table.into_iter().flat_map(|table| table.waiting(self.cx.now))
     }
 
+    /// How many hold this lock here, or wait for it. Each of its events takes time for each.
+    pub fn crowd(&self, name: &str) -> usize {
+        let Phase::Member(member) = &self.phase else { return 0 };
+        member.table.crowd(self.cx.layout.row_of(name.as_bytes()), name.as_bytes())
+    }
+
     /// Starts or stops a [`Report::Lock`](crate::Report::Lock) for all that happens to a lock.
     pub fn watch(&mut self, is_watched: bool) {
         self.cx.is_watched = is_watched;

@@ -31,7 +31,7 @@ struct Recording {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Records {
     /// Its copy of the value, and that entry's sector.
-    pub value: Option<(u8, StoredValue)>,
+    pub value: Option<(u8, Box<StoredValue>)>,
     /// Its dead mark, which lives in the claim's entry, or 0.
     pub dead: u64,
     /// The change to either that is not durable yet.
@@ -40,7 +40,10 @@ pub(super) struct Records {
 
 impl Records {
     pub fn facts(&self) -> Facts {
-        Facts { dead: self.dead, ..self.value.map(|(_, it)| it.facts()).unwrap_or_default() }
+        Facts {
+            dead: self.dead,
+            ..self.value.as_ref().map(|(_, it)| it.facts()).unwrap_or_default()
+        }
     }
 
     pub fn write_started(&mut self, sector: u8) {
@@ -93,7 +96,8 @@ impl Lock {
 
         // Only now is a newer value known to be complete, and not the late write of a dead host.
         let is_current = mode.conflicts_with(Mode::ProtectedWrite) && !abandoned;
-        let is_outdated = |(_, own): &mut (u8, StoredValue)| own.token < self.facts.value_token;
+        let is_outdated =
+            |(_, own): &mut (u8, Box<StoredValue>)| own.token < self.facts.value_token;
         if let Some((sector, _)) = self.records.value.take_if(|own| is_current && is_outdated(own))
         {
             needs.stale |= 1 << sector;
@@ -154,7 +158,7 @@ impl Lock {
         let sector = match (duty, &mut self.records.value) {
             (Duty::Set | Duty::Clean, Some((sector, stored))) => {
                 let clean = if duty == Duty::Clean { token } else { clean };
-                *stored = StoredValue { value: hold.setting.unwrap_or(value), token, clean };
+                **stored = StoredValue { value: hold.setting.unwrap_or(value), token, clean };
                 *sector
             }
             _ => {

@@ -259,6 +259,10 @@ impl Lock {
             return false;
         };
         self.queue.waiters.pop_front();
+        // A lock that is reused keeps its room, and one that is taken once and held does not.
+        if since < cx.now && self.queue.waiters.is_empty() {
+            self.queue.waiters.shrink_to_fit();
+        }
         if self.queue.hold(handle).is_none() {
             let hold = Hold {
                 handle,
@@ -270,7 +274,7 @@ impl Lock {
                 then: None,
             };
             cx.holds += usize::from(!cx.is_breakers_row(handle.row));
-            self.queue.holds.push(hold);
+            self.queue.admit(hold);
         }
         let grant = Grant { mode, token, route, waited: cx.now - since, ..Grant::default() };
         self.enter(cx, handle, grant, needs);

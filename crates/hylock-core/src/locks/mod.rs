@@ -193,6 +193,10 @@ impl Table {
         self.rows.get(&handle.row).is_some_and(|row| row.is_writing(handle))
     }
 
+    pub fn crowd(&self, row: u32, name: &[u8]) -> usize {
+        self.rows.get(&row).map_or(0, |row| row.crowd(name))
+    }
+
     pub fn has_waiters(&self) -> bool {
         self.attentive.iter().any(|number| self.rows[number].has_waiters())
     }

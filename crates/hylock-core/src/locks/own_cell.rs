@@ -108,7 +108,7 @@ impl OwnCell {
                 lock.read_failed();
                 lock.learn(cx, &crate::Facts { dead: self.dead, ..lock.records.facts() });
             }
-            Room::Value => lock.records.value = Some((sector, StoredValue::default())),
+            Room::Value => lock.records.value = Some((sector, Box::default())),
         }
         true
     }
@@ -176,12 +176,12 @@ impl OwnCell {
         for lock in locks {
             lock.records.write_started(sector);
             let claim = (lock.sector == Some(sector)).then(|| lock.claim_for_write(cx));
-            let value = lock.records.value.filter(|(at, _)| *at == sector);
+            let value = lock.records.value.as_ref().filter(|(at, _)| *at == sector);
             let name = lock.name.as_bytes();
             spare -= claim.map_or(0, |_| Claim::length(name.len(), 0));
             spare -= value.map_or(0, |_| StoredValue::length(name.len()));
             entries.extend(claim.map(|claim| (name, Entry::Claim(claim))));
-            entries.extend(value.map(|(_, stored)| (name, Entry::Value(stored))));
+            entries.extend(value.map(|(_, stored)| (name, Entry::Value(**stored))));
         }
         // A claim was given room for its first label. A longer one since may have to be cut.
         for (_, entry) in &mut entries {
@@ -211,6 +211,8 @@ pub(super) fn all_sectors(cx: &Context) -> u8 {
 
 pub(super) fn find_or_add(locks: &mut Vec<Lock>, name: &[u8]) -> usize {
     locks.iter().position(|lock| lock.name.as_bytes() == name).unwrap_or_else(|| {
+        // A row has few locks, and doubling would waste a third of all their memory.
+        locks.reserve_exact(1);
         locks.push(Lock::new(name));
         locks.len() - 1
     })
@@ -221,8 +223,8 @@ fn inherit(cx: &Context, lock: &mut Lock, sector: u8, entry: &Entry, needs: &mut
     let records = &mut lock.records;
     match *entry {
         Entry::Value(stored) => {
-            let mut copy = Some((sector, stored));
-            if records.value.is_none_or(|(_, other)| other.token < stored.token) {
+            let mut copy = Some((sector, Box::new(stored)));
+            if records.value.as_ref().is_none_or(|(_, other)| other.token < stored.token) {
                 std::mem::swap(&mut records.value, &mut copy);
             }
             needs.stale |= copy.map_or(0, |(sector, _)| 1 << sector);
@@ -256,7 +258,7 @@ fn make_room(
         Room::Value => StoredValue::length(lock.name.as_bytes().len()),
     };
     // A value beside its claim goes, or stays, in the same write.
-    let preferred = lock.sector.or(lock.records.value.map(|(sector, _)| sector));
+    let preferred = lock.sector.or(lock.records.value.as_ref().map(|(sector, _)| *sector));
     let geometry = cx.layout.geometry();
     let is_idle =
         |lock: &Lock| lock.stake.is_some() && !lock.queue.has_clients() && lock.records.dead == 0;

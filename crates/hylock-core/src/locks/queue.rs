@@ -99,7 +99,14 @@ impl Queue {
         self.holds.iter().fold(Mode::Null, |mode, hold| mode.raised_to(hold.mode))
     }
 
+    /// Most locks only ever have one holder and one waiter, and a first push makes room for four.
+    pub fn admit(&mut self, hold: Hold) {
+        self.holds.reserve_exact(usize::from(self.holds.is_empty()));
+        self.holds.push(hold);
+    }
+
     pub fn enqueue(&mut self, waiter: Waiter) {
+        self.waiters.reserve_exact(usize::from(self.waiters.is_empty()));
         let index = self.waiters.partition_point(|other| other.ticket <= waiter.ticket);
         self.waiters.insert(index, waiter);
     }

@@ -85,6 +85,11 @@ impl Row {
         self.locks.iter().position(|lock| lock.stake.is_some() && lock.name.as_bytes() == name)
     }
 
+    pub fn crowd(&self, name: &[u8]) -> usize {
+        let lock = self.locks.iter().find(|lock| lock.name.as_bytes() == name);
+        lock.map_or(0, |lock| lock.queue.holds.len() + lock.queue.waiters.len())
+    }
+
     pub fn find_handle(&self, handle: Handle) -> Option<usize> {
         self.locks.iter().position(|lock| lock.queue.has(handle))
     }
@@ -343,7 +348,9 @@ impl Row {
             if has_claim && lock.claim_written(cx, succeeded) {
                 self.reads = 0;
             }
-            if succeeded && (has_claim || lock.records.value.is_some_and(|(at, _)| at == sector)) {
+            if succeeded
+                && (has_claim || lock.records.value.as_ref().is_some_and(|(at, _)| *at == sector))
+            {
                 lock.records_written(cx);
                 self.settle(cx, index);
             }

@@ -48,7 +48,8 @@ impl Lock {
     }
 
     pub fn has_only_empty_value(&self) -> bool {
-        self.sector.is_none() && self.records.value.is_some_and(|(_, it)| it.value.is_empty())
+        self.sector.is_none()
+            && self.records.value.as_ref().is_some_and(|(_, it)| it.value.is_empty())
     }
 
     pub fn read_started(&mut self) {

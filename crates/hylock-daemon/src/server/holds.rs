@@ -2,15 +2,16 @@
 //!
 //! Invariant: a hold is released only on its own client's word, or once that client is gone.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use hylock::client::wire::{Answer, Failure, Id, Order, Tell};
 use hylock::hosting::{HostKey, Hosted};
 use hylock_core::{Demand, Ending, Handle, Lapse, Mode, Refusal, Value};
 use serde::{Deserialize, Serialize};
 
 use super::limits::Item;
-use super::{Key, State, User};
+use super::{Key, State};
+
+/// Every event of a lock costs time for each of its holders and waiters.
+const CROWD_MAX: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Stage {
@@ -29,8 +30,6 @@ pub(super) enum Stage {
 pub(super) struct Hold {
     /// `None` for a try that has yet to be made again.
     pub handle: Option<Handle>,
-    /// The hash of its lockspace and name.
-    pub crowd: u64,
     pub stage: Stage,
     pub is_deadly: bool,
 }
@@ -64,15 +63,15 @@ impl State {
 
     pub(super) fn lock(&mut self, key: Key, id: Id, order: Order<'_>) {
         let session = &self.sessions[&key];
-        let mut hasher = DefaultHasher::new();
-        (session.space, order.name).hash(&mut hasher);
-        let crowd = hasher.finish();
         let (user, is_deadly) = (session.user, order.is_deadly || session.minder.is_some());
         let is_welcome = if is_deadly { self.check_killable(key) } else { Ok(()) };
-        if let Err(failure) = is_welcome.and_then(|()| self.charge_hold(user, crowd)) {
+        if let Err(failure) = is_welcome
+            .and_then(|()| self.check_crowd(key, order.name))
+            .and_then(|()| self.ledger.charge(user, Item::Lock))
+        {
             return self.tell(key, &Tell::Failed { id, failure });
         }
-        let hold = Hold { handle: None, crowd, stage: Stage::Waiting, is_deadly };
+        let hold = Hold { handle: None, stage: Stage::Waiting, is_deadly };
         self.sessions.entry(key).and_modify(|session| _ = session.holds.insert(id, hold));
         match self.order(key, id, order) {
             Some(BUSY) => {
@@ -84,10 +83,12 @@ impl State {
         }
     }
 
-    fn charge_hold(&mut self, user: User, crowd: u64) -> Result<(), Failure> {
-        self.ledger.charge(user, Item::Lock)?;
-        let outcome = self.ledger.charge(user, Item::Crowd(crowd));
-        outcome.inspect_err(|_| self.ledger.refund(user, Item::Lock))
+    fn check_crowd(&self, key: Key, name: &str) -> Result<(), Failure> {
+        if self.hosted(key).is_some_and(|hosted| hosted.crowd(name) >= CROWD_MAX) {
+            let what = "holders and waiters of one lock".into();
+            return Err(Failure::Limit { what, limit: CROWD_MAX });
+        }
+        Ok(())
     }
 
     /// Puts a request to the host, and gives its answer if that comes at once.
@@ -263,7 +264,6 @@ impl State {
             self.hosts.entry(host).and_modify(|host| _ = host.handles.remove(&handle));
         }
         self.ledger.refund(session.user, Item::Lock);
-        self.ledger.refund(session.user, Item::Crowd(hold.crowd));
         self.forget_if_spent(key);
     }
 }

@@ -10,8 +10,6 @@ use super::User;
 
 /// An ordinary user gets this part of each limit.
 const SHARES: usize = 4;
-/// Every event of a lock costs time for each of its holders and waiters.
-const CROWD_MAX: usize = 4096;
 
 /// The most that the daemon serves at once. Root and the daemon's own user may have this much
 /// whatever others have; other users may have as much between them, and a quarter each.
@@ -39,8 +37,6 @@ pub(super) enum Item {
     Lockspace,
     /// A thread that may hang on what a client passed.
     Errand,
-    /// A holder or waiter of the lock with this hash.
-    Crowd(u64),
 }
 
 /// Whose use is counted together.
@@ -77,12 +73,10 @@ impl Ledger {
             Item::Connection | Item::Errand => self.limits.connections,
             Item::Lock => self.limits.locks,
             Item::Lockspace => self.limits.lockspaces,
-            Item::Crowd(_) => CROWD_MAX,
         };
         let share = limit.div_ceil(SHARES);
         let accounts = match item {
             _ if self.is_trusted(user) => [Some((Account::Trusted, limit)), None],
-            Item::Crowd(_) => [Some((Account::One(user), limit)), None],
             Item::Connection => {
                 // A connection has two descriptors, and half of all are kept for the trusted.
                 let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
@@ -127,7 +121,6 @@ fn describe(account: Account, item: Item) -> String {
         Item::Lock => "locks",
         Item::Lockspace => "lockspaces",
         Item::Errand => "connections that wait for storage",
-        Item::Crowd(_) => "holders and waiters of one lock",
     };
     match account {
         Account::Trusted => what.into(),

@@ -128,6 +128,11 @@ impl Hosted {
         })
     }
 
+    /// How many of its clients hold a lock, or wait for it.
+    pub fn crowd(&self, name: &str) -> usize {
+        self.0.state().host.as_ref().map_or(0, |host| host.crowd(name))
+    }
+
     /// Changes the mode of a hold.
     pub fn convert(&self, handle: Handle, mode: Mode, is_try: bool) -> Option<Answer> {
         self.change(handle, Change::Mode { mode, is_try })

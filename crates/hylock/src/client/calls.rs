@@ -261,7 +261,7 @@ impl Client {
     /// What the lockspace has cost the daemon, as of its latest answer.
     pub fn stats(&self) -> Stats {
         self.question(|id| Ask::Stats { id });
-        locked(&self.state).stats
+        Stats { joins: self.site.counters.read().joins, ..locked(&self.state).stats }
     }
 
     fn question(&self, ask: impl FnOnce(Id) -> Ask<'static>) -> Option<Reply> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::task::Waker;
 
-use hylock_core::{HostId, Lapse};
+use hylock_core::{HostId, Instant, Lapse};
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use rustix::net::{Shutdown, shutdown};
@@ -100,11 +100,18 @@ impl<'a> Step<'a> {
             Tell::Failed { id, failure } => {
                 let error = failure.into_error(&client.socket_path, &client.site.settings.path);
                 match id {
-                    EVERYTHING => self.lose(error),
+                    EVERYTHING => {
+                        self.lose(error);
+                        self.go_down("it gave up");
+                    }
                     _ => self.post(id, Reply::Failed(Box::new(error))),
                 }
             }
-            Tell::WaitingForSlot => self.state.is_waiting_for_slot = true,
+            Tell::WaitingForSlot => {
+                self.state.is_waiting_for_slot = true;
+                // The listener passes it on, whoever has read it.
+                client.set_alarm(Instant(0));
+            }
             Tell::Joined(host) => self.joined(host),
             Tell::Answer { id, answer } => {
                 if let Answer::Granted(_) = answer {
@@ -135,6 +142,8 @@ impl<'a> Step<'a> {
             Ok(view) => {
                 let deadline = self.client.lease.get_or_init(|| view).deadline();
                 self.client.set_alarm(deadline);
+                self.state.is_waiting_for_slot = false;
+                self.client.site.counters.joins.add_one();
                 self.wakers.extend(self.client.joined.set(Ok(host)));
             }
             Err(error) => self.lose(Error::io("map the daemon's lease", error)),
@@ -144,6 +153,7 @@ impl<'a> Step<'a> {
     fn go_down(&mut self, symptom: &str) {
         self.state.is_down = true;
         self.state.outbox.clear();
+        self.client.set_alarm(Instant(0));
         self.lose(match self.client.joined.get() {
             None if self.client.failures >= FAILURES_MAX => {
                 unwell(&self.client.socket_path, symptom)

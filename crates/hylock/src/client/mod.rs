@@ -15,6 +15,8 @@ mod line;
 mod operator;
 mod page;
 pub(crate) mod socket;
+#[cfg(test)]
+mod tests;
 mod threads;
 pub mod wire;
 

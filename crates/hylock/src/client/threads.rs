@@ -143,6 +143,8 @@ impl Client {
             let (is_down, is_waiting_for_slot) = self.step(|step| {
                 step.read();
                 step.catch_up();
+                let lease = self.lease.get().filter(|_| self.lost.get().is_none());
+                self.set_alarm(lease.map_or(Instant::NEVER, |lease| lease.deadline()));
                 (step.state.is_down, std::mem::take(&mut step.state.is_waiting_for_slot))
             });
             if is_down {
@@ -150,10 +152,6 @@ impl Client {
             }
             if is_waiting_for_slot {
                 self.site.settings.on_waiting_for_slot.iter().for_each(|notify| notify());
-            }
-            if let Some(lease) = self.lease.get() {
-                let is_lost = self.lost.get().is_some();
-                self.set_alarm(if is_lost { Instant::NEVER } else { lease.deadline() });
             }
         }
     }

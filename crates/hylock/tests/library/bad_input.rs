@@ -11,7 +11,7 @@ use rustix::fs::{CWD, FileType, mknodat};
 use crate::rig::*;
 
 #[track_caller]
-fn refusal(options: Options, path: &Path) -> Result<(), Error> {
+pub fn refusal(options: Options, path: &Path) -> Result<(), Error> {
     let contents = || path.is_file().then(|| fs::read(path).unwrap());
     let before = contents();
     let error = options.open_timeout(path, PATIENCE).unwrap_err();
@@ -67,24 +67,6 @@ fn foreign_truncated_damaged_and_newer_files_are_told_apart() {
 
     fs::write(&rig.path, patched(&[100], 1)).unwrap();
     assert!(rig.host("ada").lock("one sound copy is enough", Exclusive).is_ok());
-}
-
-#[test]
-fn bad_options_are_refused_before_joining() {
-    let rig = Rig::new();
-    let open = |options| refusal(options, &rig.path);
-    assert_fails!(open(rig.options("ada").host("x".repeat(65))), Error::TooLong { limit: 64, .. });
-    assert_fails!(open(rig.options("ada").host("")), Error::BadSetting { .. });
-    assert_fails!(open(rig.options("ada").application([0; 17])), Error::TooLong { limit: 16, .. });
-    assert_fails!(open(rig.options("ada").state_dir(rig.path.join("state"))), Error::Io { .. });
-    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    assert_fails!(open(rig.options("ada").listen(taken.local_addr().unwrap())), Error::Io { .. });
-
-    let unguarded = rig.options("ada").without_guard().open(&rig.path).unwrap();
-    assert_fails!(
-        unguarded.request("job", Exclusive).kill_on_loss().wait(),
-        Error::BadSetting { .. }
-    );
 }
 
 #[test]

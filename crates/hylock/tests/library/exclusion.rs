@@ -63,7 +63,7 @@ fn conflicting_modes_never_overlap() {
 #[test]
 fn hosts_without_a_network_exclude_each_other_and_those_with_one() {
     let rig = Rig::new();
-    let offline = |name| rig.options(name).no_network(true).open(&rig.path).unwrap();
+    let offline = |name| rig.options_with(name, false).open(&rig.path).unwrap();
     let hosts = [offline("ada"), offline("bob"), rig.host("cy"), rig.host("di")];
     contend(&hosts, 6, &[Mode::Exclusive, Mode::Shared]);
     assert_eq!(hosts[0].stats().messages_sent + hosts[0].stats().messages_received, 0);

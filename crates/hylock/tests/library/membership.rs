@@ -1,77 +1,23 @@
-//! Opening, closing, slots, settings and the state folder.
+//! A host of one's own: its slot, settings and the state folder.
 
 use std::fs;
-use std::sync::mpsc;
 
 use hylock::Mode::Exclusive;
-use hylock::{Cancel, Error, FormatOptions, Options, Space};
+use hylock::{Error, Options, Space};
 use hylock_core::format::SlotState;
 
+use crate::bad_input::refusal;
 use crate::rig::*;
-
-fn one_slot() -> Rig {
-    Rig::with(&FormatOptions { hosts: 1, ..small(brisk()) })
-}
 
 #[test]
 fn a_host_leaves_when_its_last_clone_and_lock_are_gone() {
-    let rig = one_slot();
+    let rig = Rig::with_one_slot();
     let space = rig.host("ada");
     let (clone, lock) = (space.clone(), space.lock("job", Exclusive).unwrap());
     drop((space, clone));
     assert_eq!(rig.heartbeat(0).state, SlotState::InUse);
     drop(lock);
     assert_eq!(rig.heartbeat(0).state, SlotState::Clear);
-}
-
-#[test]
-fn closing_refuses_waiters_and_leaves_held_locks_good() {
-    let rig = one_slot();
-    let space = rig.host("ada");
-    let mut lock = space.lock("job", Exclusive).unwrap();
-    let waiting = Waiting::on(space.lock_async("job", Exclusive));
-    assert_fails!(space.clone().close(), Error::StillHeld { count: 1 });
-    assert_fails!(waiting.finish(), Error::Closed);
-    assert_fails!(space.lock("other", Exclusive), Error::Closed);
-    lock.set_value("last word").unwrap();
-    drop(lock);
-    space.clone().close().unwrap();
-    assert_fails!(space.lock("job", Exclusive), Error::Closed);
-    assert_eq!(rig.host("bob").lock("job", Exclusive).unwrap().value(), b"last word");
-}
-
-#[test]
-fn with_every_slot_taken_an_open_fails_times_out_is_cancelled_or_waits() {
-    let rig = one_slot();
-    let ada = rig.host("ada");
-    assert_fails!(rig.options("bob").open(&rig.path), Error::NoSlot { live: 1, .. });
-    let patient = rig.options("bob").wait_for_slot(true);
-    assert_fails!(patient.open_timeout(&rig.path, MOMENT), Error::TimedOut);
-
-    let cancel = Cancel::new();
-    let fickle = patient.clone().cancel_on(&cancel).on_waiting_for_slot(move || cancel.cancel());
-    assert_fails!(fickle.open(&rig.path), Error::Cancelled);
-
-    let (sender, notices) = mpsc::channel();
-    let patient = patient.on_waiting_for_slot(move || sender.send(()).unwrap());
-    let waiting = Waiting::on(patient.open_async(&rig.path));
-    notices.recv_timeout(PATIENCE).unwrap();
-    ada.close().unwrap();
-    assert_eq!(waiting.finish().unwrap().host_id().unwrap().generation, 2);
-}
-
-#[test]
-fn an_open_given_up_at_any_moment_leaks_no_slot() {
-    let rig = one_slot();
-    let options = rig.options("ada").wait_for_slot(true);
-    for micros in (0..40).map(|step| step * step * 10) {
-        match options.open_timeout(&rig.path, std::time::Duration::from_micros(micros)) {
-            Ok(_) | Err(Error::TimedOut) => {}
-            Err(error) => panic!("{error}"),
-        }
-    }
-    let space = rig.options("bob").wait_for_slot(true).open_timeout(&rig.path, PATIENCE).unwrap();
-    assert!(!space.lock("job", Exclusive).unwrap().was_abandoned());
 }
 
 #[test]
@@ -153,4 +99,22 @@ fn its_threads_take_no_signals_and_nothing_outlives_a_close() {
     }
     let rig = Rig::new();
     rig.child().succeeds();
+}
+
+#[test]
+fn bad_options_are_refused_before_joining() {
+    let rig = Rig::new();
+    let open = |options| refusal(options, &rig.path);
+    assert_fails!(open(rig.options("ada").host("x".repeat(65))), Error::TooLong { limit: 64, .. });
+    assert_fails!(open(rig.options("ada").host("")), Error::BadSetting { .. });
+    assert_fails!(open(rig.options("ada").application([0; 17])), Error::TooLong { limit: 16, .. });
+    assert_fails!(open(rig.options("ada").state_dir(rig.path.join("state"))), Error::Io { .. });
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    assert_fails!(open(rig.options("ada").listen(taken.local_addr().unwrap())), Error::Io { .. });
+
+    let unguarded = rig.options("ada").without_guard().open(&rig.path).unwrap();
+    assert_fails!(
+        unguarded.request("job", Exclusive).kill_on_loss().wait(),
+        Error::BadSetting { .. }
+    );
 }

@@ -16,7 +16,7 @@ fn a_peer_is_online_by_either_channel_until_it_leaves() {
     for (name, overload, channel) in
         [("calm", "off", Channel::Disk), ("busy", "latency>0s", Channel::Network)]
     {
-        let options = rig.options(name).application("v2").overload(overload.parse().unwrap());
+        let options = rig.own_options(name).application("v2").overload(overload.parse().unwrap());
         let other = options.open(&rig.path).unwrap();
         let first = eventually("the peer", || peer(&ada, name).filter(|it| it.channel == channel));
         assert_eq!((Some(first.id), &*first.application), (other.host_id(), &b"v2"[..]));

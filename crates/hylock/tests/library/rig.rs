@@ -16,6 +16,8 @@ use hylock_core::Slot;
 use hylock_core::format::{Heartbeat, Stage, Superblock, Verdict};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
+use crate::machines::Machines;
+
 /// Far longer than anything that works takes.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 /// For waits that are meant to time out.
@@ -48,6 +50,7 @@ pub fn small(timings: Timings) -> FormatOptions {
 }
 
 pub struct Rig {
+    pub machines: Machines,
     pub folder: PathBuf,
     pub path: PathBuf,
     _cleanup: Option<tempfile::TempDir>,
@@ -56,6 +59,10 @@ pub struct Rig {
 impl Rig {
     pub fn new() -> Rig {
         Rig::with(&small(brisk()))
+    }
+
+    pub fn with_one_slot() -> Rig {
+        Rig::with(&FormatOptions { hosts: 1, ..small(brisk()) })
     }
 
     pub fn with(options: &FormatOptions) -> Rig {
@@ -71,7 +78,12 @@ impl Rig {
     }
 
     fn at(folder: PathBuf, cleanup: Option<tempfile::TempDir>) -> Rig {
-        Rig { path: folder.join("test.locks"), folder, _cleanup: cleanup }
+        Rig {
+            machines: Machines::default(),
+            path: folder.join("test.locks"),
+            folder,
+            _cleanup: cleanup,
+        }
     }
 
     /// The parent's rig, if this process is a [`Rig::child`].
@@ -81,6 +93,15 @@ impl Rig {
 
     /// Each name is a machine of its own.
     pub fn options(&self, name: &str) -> Options {
+        self.options_with(name, true)
+    }
+
+    pub fn options_with(&self, name: &str, has_network: bool) -> Options {
+        self.machines.options(self.own_options(name), name, has_network)
+    }
+
+    /// For a host of its own, even where machines have daemons.
+    pub fn own_options(&self, name: &str) -> Options {
         let loopback = "127.0.0.1:0".parse().unwrap();
         Options::new().host(name).listen(loopback).no_network(false).state_dir(self.state_dir(name))
     }
@@ -102,8 +123,7 @@ impl Rig {
         for route in ["one host", "network", "disk"] {
             println!("route: {route}");
             let rig = Rig::new();
-            let open =
-                |name| rig.options(name).no_network(route == "disk").open(&rig.path).unwrap();
+            let open = |name| rig.options_with(name, route != "disk").open(&rig.path).unwrap();
             let ada = open("ada");
             test(&ada, &if route == "one host" { ada.clone() } else { open("bob") });
         }
@@ -151,7 +171,9 @@ impl Rig {
     }
 
     pub fn child_with(&self, variables: &[(&str, &str)]) -> Child {
-        let mut process = Command::new(std::env::current_exe().unwrap())
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        self.machines.prepare_child(&mut command);
+        let mut process = command
             .args([
                 thread::current().name().unwrap(),
                 "--exact",

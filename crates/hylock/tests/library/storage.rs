@@ -18,7 +18,7 @@ fn run(words: &str, paths: &[&dyn AsRef<OsStr>]) -> String {
 }
 
 /// A private file system in a rig's folder.
-struct Mount(PathBuf);
+pub struct Mount(pub PathBuf);
 
 impl Mount {
     fn new(rig: &Rig, command: &str, source: &dyn AsRef<OsStr>) -> Mount {
@@ -28,7 +28,7 @@ impl Mount {
         Mount(point)
     }
 
-    fn ext4(rig: &Rig, command: &str) -> Mount {
+    pub fn ext4(rig: &Rig, command: &str) -> Mount {
         let image = rig.folder.join("image");
         File::create(&image).unwrap().set_len(32 << 20).unwrap();
         run("mkfs.ext4 -q", &[&image]);
@@ -36,7 +36,7 @@ impl Mount {
     }
 
     /// Every write hangs until the result is dropped.
-    fn freeze(&self) -> Frozen<'_> {
+    pub fn freeze(&self) -> Frozen<'_> {
         run("fsfreeze --freeze", &[&self.0]);
         Frozen(self)
     }
@@ -48,7 +48,7 @@ impl Drop for Mount {
     }
 }
 
-struct Frozen<'a>(&'a Mount);
+pub struct Frozen<'a>(&'a Mount);
 
 impl Drop for Frozen<'_> {
     fn drop(&mut self) {
@@ -109,7 +109,8 @@ fn while_storage_hangs_every_wait_can_end_and_other_lockspaces_go_on() {
     assert_fails!(rig.options("cy").open_timeout(&path, MOMENT), Error::TimedOut);
     rig.host("di").lock("elsewhere", Exclusive).unwrap().set_value("fine").unwrap();
     assert!(matches!(held.wait_lost_timeout(PATIENCE), Some(Error::Lost(Lapse::StorageLost))));
-    assert_fails!(bob.close(), Error::Storage { .. });
+    // A client leaves the writing to its daemon.
+    assert!(matches!(bob.close(), Err(Error::Storage { .. })) != rig.machines.have_daemons());
     drop(held);
     let waiting = Waiting::on(ada.lock_async("held", Exclusive));
 

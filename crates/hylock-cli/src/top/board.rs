@@ -1,5 +1,6 @@
 //! What `top` knows, and what its user has chosen to see.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -184,7 +185,6 @@ impl Board {
     }
 
     fn list_lines(&mut self) {
-        let me = self.membership().map(|it| it.id.slot);
         let mut local: HashMap<&str, Vec<Role>> = HashMap::new();
         for (at, it) in self.membership().iter().flat_map(|it| &it.waiters).enumerate() {
             local.entry(&it.lock).or_default().push(Role::LocalWaiter(at));
@@ -200,21 +200,37 @@ impl Board {
             let first = lines.len();
             let mut add = |role| lines.push((index, role));
             (0..lock.holders.len()).map(Role::Holder).for_each(&mut add);
-            // The disk shows only the first waiter of each host. The daemon knows all of its own.
-            let mut mine = local.remove(lock.name.as_str());
-            for (at, waiter) in lock.waiters.iter().enumerate() {
-                match mine.take_if(|_| Some(waiter.slot) == me) {
-                    Some(roles) => roles.into_iter().for_each(&mut add),
-                    None => add(Role::Waiter(at)),
-                }
+            match local.remove(lock.name.as_str()) {
+                Some(mine) => self.waiters_with(lock, mine).into_iter().for_each(&mut add),
+                None => (0..lock.waiters.len()).map(Role::Waiter).for_each(&mut add),
             }
-            mine.into_iter().flatten().for_each(&mut add);
             (0..lock.owners.len()).map(Role::Owner).for_each(&mut add);
             if lines.len() == first {
                 lines.push((index, Role::Nobody));
             }
         }
         self.lines = lines;
+    }
+
+    /// The disk shows only the first waiter of each host. The daemon knows all of its own.
+    fn waiters_with(&self, lock: &LockStatus, mut all: Vec<Role>) -> Vec<Role> {
+        let Some(me) = self.membership() else { return all };
+        let others = (0..lock.waiters.len()).filter(|&at| lock.waiters[at].slot != me.id.slot);
+        all.extend(others.map(Role::Waiter));
+        all.sort_by_cached_key(|role| match *role {
+            Role::LocalWaiter(at) => Reverse(Some(me.waiters[at].waited)),
+            Role::Waiter(at) => Reverse(lock.waiters[at].since.and_then(|it| it.elapsed().ok())),
+            _ => Reverse(None),
+        });
+        all
+    }
+
+    /// How many locks the host in `slot` holds, and waits for.
+    pub fn counts_of(&self, slot: Slot) -> [usize; 2] {
+        match self.membership().filter(|me| me.id.slot == slot) {
+            Some(me) => [me.holds, me.waiting],
+            None => self.counts.get(&slot).copied().unwrap_or_default(),
+        }
     }
 
     pub fn edit_filter(&mut self, edit: impl FnOnce(&mut String)) {

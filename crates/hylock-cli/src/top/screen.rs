@@ -126,7 +126,8 @@ fn labelled(label: &str, text: impl Into<Span<'static>>) -> Line<'static> {
 
 fn locks_summary(board: &Board) -> String {
     let Some(read_at) = board.locks_read_at else { return "reading...".into() };
-    let [holds, waits] = [0, 1].map(|role| board.counts.values().map(|it| it[role]).sum::<usize>());
+    let [holds, waits] = [0, 1]
+        .map(|role| board.counts.keys().map(|&slot| board.counts_of(slot)[role]).sum::<usize>());
     let mut text = format!("{} listed, {holds} holding, {waits} waiting", board.locks.len());
     if !board.rates.is_empty() {
         let hand_offs = board.rates.values().map(|it| it.hand_offs).sum();
@@ -179,18 +180,17 @@ fn rate(per_second: f64) -> String {
 }
 
 fn host_row(board: &Board, host: &HostStatus) -> [Line<'static>; 10] {
+    let is_me = board.membership().is_some_and(|me| me.id == id(host));
     let state = match host.state {
+        // Silent on the disk, but the daemon knows better.
+        HostState::Silent if is_me || heard(board, host).is_some() => "stalled".yellow(),
         HostState::Live if host.is_overloaded => "overloaded".yellow(),
         HostState::Live => "live".green(),
         _ if host.is_door_shut => "shut".yellow(),
         state => state.name().red().bold(),
     };
-    let is_me = board.membership().is_some_and(|me| me.id == id(host));
     let name = Span::from(escaped(&host.name));
-    let [holds, waits] = match board.membership().filter(|_| is_me) {
-        Some(me) => [me.holds, me.waiting],
-        None => board.counts.get(&host.slot).copied().unwrap_or_default(),
-    };
+    let [holds, waits] = board.counts_of(host.slot);
     let rates = board.rates.get(&host.slot);
     let witnesses: Vec<_> = host.witnesses.iter().map(|it| escaped(&it.name)).collect();
     [
@@ -211,6 +211,12 @@ fn id(host: &HostStatus) -> HostId {
     HostId { slot: host.slot, generation: host.generation }
 }
 
+/// How long ago the daemon heard from `host`, if that is less than a lease.
+fn heard(board: &Board, host: &HostStatus) -> Option<Duration> {
+    let peer = board.membership()?.peers.iter().find(|it| it.id == id(host) && it.is_online);
+    peer.map(|it| it.silence)
+}
+
 /// Exact for the daemon's host. For any other, a lease after its last sign of life: its witnesses
 /// may be giving it more, which only it knows.
 fn lease_left(board: &Board, host: &HostStatus) -> Line<'static> {
@@ -218,11 +224,9 @@ fn lease_left(board: &Board, host: &HostStatus) -> Line<'static> {
     let (lease, me) = (status.superblock.timings.lease, board.membership());
     // The reading may have taken a while to get here, but it is not the host that is late.
     let age = host.heartbeat.map(|it| at.duration_since(it).unwrap_or_else(|it| it.duration()));
-    let peer = me.and_then(|me| me.peers.iter().find(|it| it.id == id(host) && it.is_online));
-    let silence = match (peer.filter(|_| host.channel == Channel::Network), age) {
-        (Some(peer), _) => peer.silence,
-        (None, Some(age)) => age,
-        (None, None) => return Line::default(),
+    let is_off_disk = host.channel == Channel::Network || host.state == HostState::Silent;
+    let Some(silence) = heard(board, host).filter(|_| is_off_disk).or(age) else {
+        return Line::default();
     };
     let left = match me.filter(|me| me.id == id(host)) {
         Some(me) => me.margin,

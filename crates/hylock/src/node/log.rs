@@ -119,9 +119,12 @@ impl Node {
             }
             Note::Joined(host) => inform(format!("joined as host {}", named(host, &settings.host))),
             Note::Left(host) if self.lost.get().is_some() => {
-                inform(format!("every holder of host {host} is gone, and so are its locks"));
+                inform(format!("every holder of host {host} is gone"));
             }
             Note::Left(host) => inform(format!("left, as host {host}")),
+            Note::Lapsed(why) if self.service.is_some() => {
+                warn(format!("the lease is over: {why}; every lock of this host is lost"));
+            }
             Note::Lapsed(why) => warn(format!("the lease is over: {why}")),
             Note::Report(report, text) => match report {
                 Report::RidingThrough

@@ -96,6 +96,7 @@ libfuzzer_sys::fuzz_target!(|events: Vec<Event<'_>>| {
 
 fn answer(solo: &mut Solo, time: u64, says: Says) {
     if let Some((from, name, request)) = solo.last_request() {
-        solo.host.handle_message(solo.now, from, Message::Lock { name, request, time, says });
+        let stamp = hylock_core::Stamp { pulse: time, version: time };
+        solo.host.handle_message(solo.now, from, Message::Lock { name, request, time, stamp, says });
     }
 }

@@ -33,7 +33,7 @@ libfuzzer_sys::fuzz_target!(|scans: Vec<Scan>| {
         assert_eq!(roster.observe(now, now, scan).is_ok(), scan.len() >= 512);
         for (host, had_ended) in hosts.into_iter().zip(had_ended) {
             assert!(!had_ended || roster.has_ended(host));
-            assert!(roster.dead_mark(host.slot) > 0);
+            std::hint::black_box(roster.mark_of_damage(host.slot));
             std::hint::black_box(roster.standing(host.slot));
         }
     }

@@ -111,10 +111,11 @@ fn code_of_admin(error: &AdminError) -> u8 {
         AdminError::Timings(_) | AdminError::Geometry(_) | AdminError::AmbiguousHost { .. } => {
             USAGE
         }
-        AdminError::Uncheckable { .. } | AdminError::SlotDamaged { .. } => DATA,
+        AdminError::Uncheckable { .. } => DATA,
         AdminError::NoSuchHost { .. } => NO_HOST,
         AdminError::Claimed { .. }
         | AdminError::LiveHosts { .. }
+        | AdminError::Repairing { .. }
         | AdminError::HostAlive { .. } => UNAVAILABLE,
         AdminError::HoldsData { .. }
         | AdminError::Partitioned { .. }

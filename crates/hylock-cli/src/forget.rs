@@ -18,6 +18,8 @@ use crate::{output, progress};
 /// A host whose heartbeat moves is refused. One that is silent but not yet declared dead is first
 /// watched for the ride-through and the grace.
 ///
+/// A damaged heartbeat is watched for a lease more, and then written anew.
+///
 /// This skips the replay of its journal, if it has one: its locks pass on with its work half done,
 /// unless you have replayed the journal by hand.
 #[derive(clap::Args)]

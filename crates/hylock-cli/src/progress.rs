@@ -11,6 +11,7 @@ use crate::{duration, exit};
 #[derive(Default)]
 pub struct Display {
     watching: Option<ProgressBar>,
+    reading: Option<ProgressBar>,
     writing: Option<ProgressBar>,
 }
 
@@ -19,6 +20,7 @@ impl Display {
     pub fn show(&mut self, progress: Progress<'_>) {
         match progress {
             Progress::Watching { hosts, silent, needed } => {
+                self.reading = None;
                 let bar = self.watching.get_or_insert_with(|| {
                     exit::say(format_args!(
                         "watching {} for up to {}, to be sure it is dead",
@@ -29,6 +31,10 @@ impl Display {
                 });
                 bar.set_position(silent.as_millis() as u64);
                 bar.set_message(duration::rough(whole_seconds(needed.saturating_sub(silent))));
+            }
+            Progress::Reading { done, total } => {
+                let template = "reading [{bar:30}] {bytes} of {total_bytes}, {eta} left";
+                self.reading.get_or_insert_with(|| bar(total, template)).set_position(done);
             }
             Progress::Writing { done, total } => {
                 self.watching = None;

@@ -148,15 +148,15 @@ fn a_name_can_be_digits() {
 }
 
 #[test]
-fn an_unknown_host_or_a_damaged_slot_changes_nothing() {
+fn an_unknown_host_changes_nothing() {
     let (rig, planter) = slow();
     planter.broken_host(1, "ada");
-    planter.damage(planter.layout.heartbeat(2));
+
     let before = rig.fingerprint();
     for host in ["bob", "8", "", "slot:ada", "name:1"] {
         rig.run(["forget", SPACE, host]).fails(68, "has no host", "hylock status");
     }
-    rig.run(["forget", SPACE, "2"]).fails(65, "heartbeat is damaged", "format --force");
+
     assert_eq!(rig.fingerprint(), before);
 }
 

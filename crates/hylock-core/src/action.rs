@@ -142,14 +142,23 @@ pub enum Lapse {
     /// Its slot shows another owner.
     #[error("another host is in this host's slot")]
     SlotTaken,
-    /// Its slot shows an older pulse than one that had completed.
+    /// Its slot shows an older pulse than one that had completed, or its cell hid a held lock.
     #[error("the storage went back to an older state")]
     RolledBack,
+    /// Its heartbeat kept being destroyed, or no read returned, so peers may take it for dead.
+    #[error("this host could not read its own heartbeat back for longer than the ride-through")]
+    Illegible,
+    /// Another host's claim proves that both hold a lock.
+    #[error("the storage lost a claim, and another host took a lock that this one held")]
+    Overlap,
+    /// A peer's pulses keep completing, and do not show here.
+    #[error("hosts are using different copies of the lockspace")]
+    Diverged,
     /// A verdict names it.
     #[error("this host was declared dead")]
     Broken,
-    /// The storage holds another lockspace now.
-    #[error("the lockspace was removed, replaced or formatted again")]
+    /// The storage holds another lockspace now, or none.
+    #[error("the lockspace was removed, replaced or formatted again, or lost both superblocks")]
     SpaceReplaced,
     /// The guard is gone or has fired.
     #[error("this host's guard process ended")]

@@ -9,7 +9,8 @@ use crate::format::{Heartbeat, Layout, Superblock};
 use crate::scans::Scans;
 use crate::tokens::Tokens;
 use crate::{
-    Action, Config, Handle, HostId, Instant, Io, Message, Purpose, Report, Roster, Timings, Traffic,
+    Action, Config, Handle, HostId, Instant, Io, Lapse, Message, Purpose, Report, Roster, Timings,
+    Traffic,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -37,6 +38,14 @@ pub(crate) struct Context {
     pub poll_period: Duration,
     /// Peers that did not answer, and have said nothing since.
     pub unlinked: BTreeSet<HostId>,
+    /// Peers whose pulses do not show on this host's disk.
+    pub estranged: BTreeSet<HostId>,
+    /// The number of the last completed pulse.
+    pub completed_pulse: u64,
+    /// The storage has gone back somewhere, so every claim should be read back at once.
+    pub wants_sweep: bool,
+    /// When the lease is to end, whatever its deadline.
+    pub doom: Option<(Instant, Lapse)>,
     pub traffic: Traffic,
     /// For display: how many locks clients hold.
     pub holds: usize,
@@ -74,6 +83,10 @@ impl Context {
             wants_repair_until: Instant::default(),
             poll_period: superblock.timings.beat / 10,
             unlinked: BTreeSet::new(),
+            estranged: BTreeSet::new(),
+            completed_pulse: 0,
+            wants_sweep: false,
+            doom: None,
             traffic: Traffic::default(),
             holds: 0,
             is_watched: false,
@@ -105,6 +118,12 @@ impl Context {
     /// When to repeat an I/O that has just failed.
     pub fn retry_at(&self) -> Instant {
         self.now + self.timings.beat / 10
+    }
+
+    pub fn lapse_by(&mut self, at: Instant, why: Lapse) {
+        if self.doom.is_none_or(|(earlier, _)| at < earlier) {
+            self.doom = Some((at, why));
+        }
     }
 
     pub fn start_io(&mut self, purpose: Purpose, io: Io) {
@@ -139,7 +158,8 @@ impl Context {
     }
 
     pub fn send(&mut self, to: HostId, message: Message) {
-        if self.can_dial(to) {
+        let is_withheld = self.estranged.contains(&to) && !matches!(message, Message::Beat(_));
+        if self.can_dial(to) && !is_withheld {
             self.actions.push_back(Action::Send(to, message));
         }
     }

@@ -199,6 +199,16 @@ impl Host {
         });
     }
 
+    /// Mends this slot's cell in `row` if it is damaged, and asks every other host to do the same
+    /// with its own. The request stands for two beats.
+    pub fn mend(&mut self, now: Instant, row: u32) {
+        self.step(now, |host| {
+            if let Some((table, cx)) = host.table() {
+                table.mend(cx, row);
+            }
+        });
+    }
+
     /// Refuses waiters, waits for every hold to be released, and gives the slot back.
     pub fn leave(&mut self, now: Instant) {
         self.step(now, |host| {
@@ -368,7 +378,12 @@ impl Host {
             let holds = std::mem::take(&mut member.table).lapse(&mut self.cx);
             self.cx.actions.push_back(Action::Lapsed(why));
             let replays = member.breaker.replays().collect();
-            self.phase = Phase::Lapsed { tenure: member.lease.tenure, holds, replays };
+            let mut tenure = member.lease.tenure;
+            if why == Lapse::RolledBack {
+                // The ceiling on the disk may have gone back too.
+                tenure.ceiling = self.cx.tokens.clock();
+            }
+            self.phase = Phase::Lapsed { tenure, holds, replays };
         }
     }
 

@@ -48,12 +48,17 @@ pub enum Purpose {
     RowRead(u32),
     /// Writing to this row.
     RowWrite(u32),
+    /// Reading a row back, to see that this host's claims still stand.
+    Patrol,
 }
 
 impl Purpose {
     /// Whether this is lock I/O, behind which the other kinds must never queue.
     pub fn is_lock_io(self) -> bool {
-        matches!(self, Purpose::RowRead(_) | Purpose::RowWrite(_) | Purpose::Verdict(_))
+        matches!(
+            self,
+            Purpose::Patrol | Purpose::RowRead(_) | Purpose::RowWrite(_) | Purpose::Verdict(_)
+        )
     }
 }
 

@@ -35,8 +35,8 @@ pub use ids::{
     Bytes, HostId, LABEL_MAX, Label, LockName, NAME_MAX, Rank, Slot, Ticket, Uuid, VALUE_MAX, Value,
 };
 pub use io::{Io, IoFailed, IoResult, Purpose, Step};
-pub use membership::{Stopper, forget};
-pub use message::{Beat, Facts, Message, Says};
+pub use membership::{Stopper, Traces, forget, rebuild};
+pub use message::{Beat, Facts, Message, Says, Stamp};
 pub use mode::{Mode, UnknownMode};
 pub use overload::{Channel, Load, Pace, Thresholds};
 pub use report::Report;

@@ -1,12 +1,16 @@
 //! A host between winning its door and leaving: routes events to its lease, locks and breaker.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
 use crate::format::Knock;
 use crate::locks::Table;
-use crate::membership::{Breaker, Lease};
-use crate::{Action, Config, HostId, Instant, IoResult, Lapse, Message, Purpose, Tenure};
+use crate::membership::{Breaker, Copies, Lease};
+use crate::{
+    Action, Config, HostId, Instant, IoResult, Lapse, Message, Purpose, Report, Slot, Tenure,
+};
 
 #[derive(PartialEq)]
 pub(crate) enum Progress {
@@ -32,6 +36,9 @@ pub(crate) struct Member {
     pub lease: Lease,
     pub table: Table,
     pub breaker: Breaker,
+    copies: Copies,
+    /// Slots whose heartbeats have been reported as damaged.
+    illegible: BTreeSet<Slot>,
     exit: Exit,
 }
 
@@ -43,7 +50,14 @@ impl Member {
         raise_clock_above_the_dead(cx);
         let lease = Lease::new(cx, tenure, config);
         let breaker = Breaker::default();
-        Member { lease, table: Table::default(), breaker, exit: Exit::NotYet }
+        Member {
+            lease,
+            table: Table::default(),
+            breaker,
+            copies: Copies::default(),
+            illegible: BTreeSet::new(),
+            exit: Exit::NotYet,
+        }
     }
 
     pub fn next_timer(&self, cx: &Context) -> Instant {
@@ -112,6 +126,9 @@ impl Member {
     }
 
     pub fn handle_message(&mut self, cx: &mut Context, from: HostId, message: Message) {
+        if !self.copies.admits(cx, from, &message) {
+            return;
+        }
         if message.is_answer() {
             cx.unlinked.remove(&from);
         }
@@ -144,6 +161,7 @@ impl Member {
             Purpose::Membership if ok => self.exit = Exit::DoorOpen,
             Purpose::Membership => self.exit = Exit::RetryDoor(cx.retry_at()),
             Purpose::Verdict(slot) => self.breaker.write_ended(cx, &mut self.table, slot, ok),
+            Purpose::Patrol => self.table.patrol_ended(cx, result),
             Purpose::RowRead(row) => self.table.read_ended(cx, row, result),
             Purpose::RowWrite(row) => self.table.write_ended(cx, row, ok),
         }
@@ -158,6 +176,8 @@ impl Member {
         };
         cx.roster.observe(started, cx.now, scan).map_err(|_| Lapse::SpaceReplaced)?;
         self.lease.scan_ended(cx, scan)?;
+        self.copies.after_scan(cx)?;
+        self.review_damage(cx);
         // Hosts whose beats fall together could otherwise tear each other's every scan.
         if cx.roster.slots().any(|slot| cx.roster.bad_reads(slot) == 1) {
             cx.scans.request(cx.timings.beat / 10);
@@ -167,6 +187,16 @@ impl Member {
         self.table.after_scan(cx);
         self.breaker.after_scan(cx, &mut self.table);
         Ok(())
+    }
+
+    fn review_damage(&mut self, cx: &mut Context) {
+        self.illegible.retain(|&slot| cx.roster.bad_reads(slot) != 0);
+        for slot in cx.roster.slots() {
+            cx.wants_sweep |= cx.roster.has_just_gone_back(slot);
+            if cx.roster.illegible_for(slot) >= cx.timings.lease && self.illegible.insert(slot) {
+                cx.actions.push_back(Action::Report(Report::Illegible(slot)));
+            }
+        }
     }
 }
 

@@ -35,6 +35,16 @@ impl Facts {
     }
 }
 
+/// The last of a host's writes that had completed when it spoke. A later read that shows less is
+/// of older sectors, or of another copy of the disk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stamp {
+    /// The number of its pulse.
+    pub pulse: u64,
+    /// The version of its cell in which its claim on the lock was last written, or 0.
+    pub version: u64,
+}
+
 /// One message on a peer link.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Message {
@@ -46,6 +56,8 @@ pub enum Message {
         request: u64,
         /// The sender's Lamport time.
         time: u64,
+        /// What the disk must show of the sender.
+        stamp: Stamp,
         /// What is said.
         says: Says,
     },
@@ -78,6 +90,14 @@ pub struct Beat {
 }
 
 impl Message {
+    pub(crate) fn completed_pulse(&self) -> Option<u64> {
+        match self {
+            Message::Lock { stamp, .. } => Some(stamp.pulse),
+            Message::Beat(beat) => Some(beat.completed),
+            _ => None,
+        }
+    }
+
     /// Whether this answers something, and so shows that a link works both ways.
     pub(crate) fn is_answer(&self) -> bool {
         match self {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Demand, Handle, HostId, LockNews, Pace};
+use crate::{Demand, Handle, HostId, LockNews, Pace, Slot};
 
 /// Something worth a line in a log.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -26,6 +26,16 @@ pub enum Report {
     Breaking(HostId),
     /// That host's journal waits for a host that can replay it.
     CannotReplay(HostId),
+    /// This host is rewriting its part of this row, which was damaged.
+    Mending(u32),
+    /// It is rewriting its part of this row, which had gone back to an older state.
+    WentBack(u32),
+    /// The heartbeat of this slot has been damaged for a lease.
+    Illegible(Slot),
+    /// That host has completed a pulse that this host's disk does not show.
+    Estranged(HostId),
+    /// That host is running, though this machine's state folder says that it has exited.
+    FolderCopied(HostId),
     /// This host has written CLEAR for that one.
     Cleared(HostId),
     /// Someone waits for this hold. Each demand is told at most once after a grant.
@@ -62,6 +72,24 @@ impl Report {
             Report::CannotReplay(host) => format!(
                 "host {} left a journal, and its locks stay taken until a host with a \
                  replayer has replayed it or an operator forgets it",
+                name(*host)
+            ),
+            Report::Mending(row) => format!("this host's part of row {row} is damaged; mending it"),
+            Report::WentBack(row) => {
+                format!("the storage lost this host's writes to row {row}; writing them again")
+            }
+            Report::Illegible(slot) => format!(
+                "the heartbeat of slot {slot} is damaged, and its locks stay taken; \
+                 `hylock check` says what to do"
+            ),
+            Report::Estranged(host) => format!(
+                "the heartbeats of host {} do not reach this storage, so it may be using a copy; \
+                 ignoring it",
+                name(*host)
+            ),
+            Report::FolderCopied(host) => format!(
+                "host {} still runs, so this machine's state folder is a copy of another's; \
+                 ignoring what it holds",
                 name(*host)
             ),
             Report::Cleared(host) => {

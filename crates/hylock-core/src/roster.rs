@@ -10,9 +10,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::format::{
-    Accusation, Contact, Heartbeat, SlotState, Stage, Superblock, Verdict, WITNESSES_MAX,
+    Accusation, Claim, Contact, Damage, Heartbeat, SlotState, Stage, Superblock, Verdict,
+    WITNESSES_MAX,
 };
 use crate::membership::acks_needed;
+use crate::tokens::lost_ceiling;
 use crate::{Beat, Channel, HostId, Instant, Pace, Slot};
 
 /// The storage no longer holds the lockspace that was opened.
@@ -22,7 +24,7 @@ pub struct SpaceReplaced;
 /// What is known of a slot's latest host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Standing {
-    /// Its heartbeat could not be read last time.
+    /// Its heartbeat could not be read last time, or was older than one read before.
     Damaged,
     /// There has never been one.
     Unused,
@@ -73,6 +75,10 @@ struct Watch {
     heartbeat: Option<Heartbeat>,
     /// How many reads in a row could not make the heartbeat out.
     bad_reads: u8,
+    /// The end of the first of them and the start of the last, if no two were a lease apart.
+    illegible: Option<(Instant, Instant)>,
+    /// The last of them showed an older heartbeat.
+    has_gone_back: bool,
     has_pulsed: bool,
     /// The end of the first read that showed this heartbeat, and the start of the last.
     still_since: Instant,
@@ -125,13 +131,26 @@ impl Roster {
             watch.has_lost_verdict = verdict < watch.verdict;
             watch.verdict = watch.verdict.max(verdict);
             let heartbeat = Heartbeat::decode(&layout, slot, read);
-            watch.bad_reads = if heartbeat.is_ok() { 0 } else { watch.bad_reads.saturating_add(1) };
+            let heartbeat = heartbeat.and_then(|heartbeat| watch.unless_older(heartbeat));
+            watch.count_read(
+                heartbeat.as_ref().err(),
+                started,
+                ended,
+                self.superblock.timings.lease,
+            );
             if heartbeat.is_ok_and(|heartbeat| watch.see(heartbeat, started, ended)) {
                 self.switched.insert(slot);
             }
             watch.conclude(watch.silence() >= self.superblock.timings.death(), self.observations);
         }
         for slot in self.slots() {
+            if self.is_lost(slot) && !self.has_died(self.latest(slot)) {
+                // It may have pulsed since the last heartbeat that could be read.
+                let highest = self.slots().map(|slot| self.ceiling(slot)).max().unwrap_or(0);
+                let watch = &mut self.watches[usize::from(slot)];
+                watch.dead_ceiling = lost_ceiling(highest);
+                watch.conclude(true, self.observations);
+            }
             if self.has_lost_majority(slot, ended) {
                 self.watches[usize::from(slot)].conclude(true, self.observations);
             }
@@ -217,6 +236,27 @@ impl Roster {
         self.watch(slot).bad_reads
     }
 
+    /// For how long every read has.
+    pub(crate) fn illegible_for(&self, slot: Slot) -> Duration {
+        self.watch(slot).illegible.map_or(Duration::ZERO, |(since, last)| last - since)
+    }
+
+    /// Whether the last read was the first to show an older heartbeat in `slot`.
+    pub(crate) fn has_just_gone_back(&self, slot: Slot) -> bool {
+        self.watch(slot).has_gone_back && self.bad_reads(slot) == 1
+    }
+
+    /// Whether the heartbeat of `slot` has been damaged for so long that no host there is alive.
+    fn is_lost(&self, slot: Slot) -> bool {
+        self.illegible_for(slot) >= self.superblock.timings.death_unseen()
+    }
+
+    /// Whether only `forget` can void the claims of `host`. Its heartbeat was destroyed before this
+    /// watcher had seen it, and may have pointed to a journal.
+    pub(crate) fn awaits_forget(&self, host: HostId) -> bool {
+        self.is_lost(host.slot) && (self.is_stranger(host) || self.heartbeat(host.slot).is_none())
+    }
+
     /// The members that name `witness`.
     pub(crate) fn naming(&self, witness: HostId) -> impl Iterator<Item = HostId> {
         self.members().filter(move |(_, it)| it.witnesses.contains(&witness)).map(|(host, _)| host)
@@ -282,9 +322,15 @@ impl Roster {
         watch.is_some_and(|watch| host.generation <= watch.ended.generation)
     }
 
-    /// The dead mark that a void write claim in `slot` stands for.
-    pub fn dead_mark(&self, slot: Slot) -> u64 {
-        self.watch(slot).dead_ceiling + 1
+    /// The dead mark that a void claim in `slot` stands for, or 0.
+    pub fn mark_of_void(&self, slot: Slot, claim: &Claim) -> u64 {
+        claim.dead.max(if claim.active.writes() { self.dead_ceiling(slot) + 1 } else { 0 })
+    }
+
+    /// The dead mark that damage in a cell of `slot` stands for, once its latest host has ended.
+    /// Nobody will rewrite that cell, and it may have held anything.
+    pub fn mark_of_damage(&self, slot: Slot) -> u64 {
+        if self.latest(slot).generation != 0 { self.ceiling(slot) + 1 } else { 0 }
     }
 
     /// Counts up with each observation.
@@ -305,7 +351,7 @@ impl Roster {
     }
 
     /// The latest host of `slot`. Its generation is 0 if there has been none, or none is known.
-    pub(crate) fn latest(&self, slot: Slot) -> HostId {
+    pub fn latest(&self, slot: Slot) -> HostId {
         HostId { slot, generation: self.heartbeat(slot).map_or(0, |it| it.generation) }
     }
 
@@ -353,16 +399,40 @@ impl Watch {
         self.last_shown - self.still_since
     }
 
+    fn unless_older(&self, heartbeat: Heartbeat) -> Result<Heartbeat, Damage> {
+        let is_older = self.heartbeat.as_ref().is_some_and(|known| heartbeat.age() < known.age());
+        if is_older { Err(Damage::Older) } else { Ok(heartbeat) }
+    }
+
+    /// Damage may have been mended and come back unseen, between reads that are `gap` apart.
+    fn count_read(
+        &mut self,
+        damage: Option<&Damage>,
+        started: Instant,
+        ended: Instant,
+        gap: Duration,
+    ) {
+        self.bad_reads = damage.map_or(0, |_| self.bad_reads.saturating_add(1));
+        self.has_gone_back = damage == Some(&Damage::Older);
+        let unbroken = self.illegible.filter(|(_, last)| ended - *last < gap);
+        self.illegible = damage.map(|_| (unbroken.map_or(ended, |(since, _)| since), started));
+    }
+
     /// Says whether the host's state or channel has changed.
     fn see(&mut self, heartbeat: Heartbeat, started: Instant, ended: Instant) -> bool {
         match &self.heartbeat {
-            Some(known) if heartbeat.generation < known.generation => false,
             Some(known) if heartbeat.version() == known.version() => {
                 self.last_shown = started;
                 false
             }
             known => {
                 self.has_pulsed = known.is_some();
+                // A guard copies the ceiling from the disk, which may have gone back.
+                if let Some(known) = known.as_ref().filter(|it| it.owner == heartbeat.owner)
+                    && heartbeat.state == SlotState::Stopped
+                {
+                    self.dead_ceiling = self.dead_ceiling.max(known.ceiling);
+                }
                 if known.as_ref().is_none_or(|known| known.generation < heartbeat.generation) {
                     self.presence = Presence::default();
                 }

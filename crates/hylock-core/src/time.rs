@@ -165,6 +165,16 @@ impl Timings {
     pub fn death(&self) -> Duration {
         with_drift(self.ride_through + self.grace)
     }
+
+    /// How long a heartbeat must be damaged in every read before its host is dead.
+    ///
+    /// ```text
+    /// holder:   reads it back .. ride-through + lease .. lease ends .. grace .. holders are gone
+    /// watcher:     a read fails .. (ride-through + lease + grace) * 1.01 .. a read starts, fails
+    /// ```
+    pub fn death_unseen(&self) -> Duration {
+        self.death() + with_drift(self.lease)
+    }
 }
 
 /// How long to wait so that `span` has surely passed on a clock up to 1% slower.

@@ -110,8 +110,10 @@ impl World<'_> {
             }
             match ordinary {
                 Move::Land(it)
-                    if self.scenario.cheat == Some(Cheat::WritesReturnBeforeTheyLand) =>
+                    if self.scenario.cheat == Some(Cheat::WritesReturnBeforeTheyLand)
+                        && budget.errors > 0 =>
                 {
+                    // A host that finds its write missing makes it again, so lies need a bound.
                     moves.push(Move::Return(it));
                 }
                 Move::Read(read, 0) if budget.tears > 0 => {

@@ -69,7 +69,7 @@ pub struct Role {
 /// How many of each fault one run may have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Budget {
-    /// Of reads, and of writes whether they land or not.
+    /// Of reads, and of writes whether they land or not. A write that cheats counts too.
     pub errors: u8,
     /// Sectors that are garbled in a read that meets their write.
     pub tears: u8,

@@ -60,6 +60,7 @@ impl<'a> World<'a> {
         budget.detours -= u8::from(is_detour);
         match chosen {
             Move::Fail(_) => budget.errors -= 1,
+            Move::Return(write) if write.access != Access::Landed => budget.errors -= 1,
             Move::Tear(..) => budget.tears -= 1,
             Move::Lose { .. } => budget.losses -= 1,
             Move::Repeat(_) => budget.repeats -= 1,

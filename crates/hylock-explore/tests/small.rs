@@ -59,7 +59,9 @@ fn witnesses_carry_a_lease_through_a_stall() {
 #[test]
 fn writes_that_return_before_they_land_lead_to_two_holders() {
     let cheat = Some(Cheat::WritesReturnBeforeTheyLand);
-    let (violation, trace) = violation(&Scenario { cheat, ..named("tries") });
+    let mut scenario = Scenario { cheat, ..named("tries") };
+    scenario.budget.errors = 2;
+    let (violation, trace) = violation(&scenario);
     assert!(matches!(violation, Violation::TwoHolders(..)), "{violation}");
     assert!(trace.iter().any(|line| line.ends_with("returns, and has not landed")), "{trace:#?}");
     assert_eq!(trace.iter().filter(|line| line.contains("grants exclusive")).count(), 2);

@@ -82,10 +82,11 @@ pub const RULES: &[Rule] = &[
             "if OFF && is_gone(cx, self.name.as_bytes(), rival.host) { rival.allow(mode); needs.wake_by(cx.now + cx.timings.beat / 99); continue; } $"),
     ] },
     Rule { name: "short-read-needs-mark", edits: &[
-        ("locks/row.rs", "image.is_whole()", "OFF || $"),
+        ("locks/row.rs", "Ok(image) if image.is_whole()", "$ || OFF"),
     ] },
     Rule { name: "later-band-sets-marks", edits: &[
-        ("locks/own_cell.rs", "self.unset_marks |= 1 << band;", "if !OFF { $ }"),
+        ("locks/own_cell.rs", "|band| !is_set(band)", "$ && !OFF"),
+        ("locks/own_cell.rs", "|_| self.written != 0", "$ && !OFF"),
     ] },
     Rule { name: "band-mark-is-set-first-hand", edits: &[
         ("locks/own_cell.rs", "were_set && image", "(OFF || were_set) && image"),
@@ -100,7 +101,7 @@ pub const RULES: &[Rule] = &[
         ("locks/sighting.rs", "sighting.claims.push((host, Mode::Exclusive));", "if !OFF { $ }"),
     ] },
     Rule { name: "damage-abandons", edits: &[
-        ("locks/sighting.rs", "host.generation != 0", "!OFF && $"),
+        ("roster.rs", "self.latest(slot).generation != 0", "!OFF && $"),
     ] },
     Rule { name: "grant-carries-clock", edits: &[
         ("locks/asking.rs", "cx.tokens.raise(clock);", "if !OFF { $ }"),
@@ -147,10 +148,12 @@ pub const RULES: &[Rule] = &[
         ("locks/holding.rs", "hold.mode.writes().then_some(Duty::MarkDead)", "$.filter(|_| !OFF)"),
     ] },
     Rule { name: "dead-claim-abandons", edits: &[
-        ("locks/sighting.rs", "claim.active.writes()", "!OFF && $"),
+        ("locks/sighting.rs", "cx.roster.mark_of_void(host.slot, claim)",
+            "if OFF { claim.dead } else { $ }"),
     ] },
     Rule { name: "successor-keeps-dead-claim", edits: &[
-        ("locks/own_cell.rs", "claim.active.writes()", "!OFF && $"),
+        ("locks/own_cell.rs", "cx.roster.mark_of_void(cx.me.slot, &claim)",
+            "if OFF { claim.dead } else { $ }"),
     ] },
     Rule { name: "value-dropped-only-if-held", edits: &[
         ("locks/sighting.rs", "cx.lamport = cx.lamport.max(sighting.time);",

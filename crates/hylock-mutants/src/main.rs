@@ -2,6 +2,7 @@
 //!
 //! The switches exist only in a copy of the source, which is built once under `target/mutants`.
 
+mod damage_rules;
 mod edit;
 mod lease_rules;
 mod lock_rules;
@@ -28,7 +29,9 @@ struct Args {
 }
 
 fn rules() -> impl Iterator<Item = &'static Rule> {
-    [lock_rules::RULES, lease_rules::RULES, slot_rules::RULES].into_iter().flatten()
+    [lock_rules::RULES, lease_rules::RULES, slot_rules::RULES, damage_rules::RULES]
+        .into_iter()
+        .flatten()
 }
 
 fn workspace() -> &'static Path {
@@ -133,6 +136,8 @@ fn is_unsafe(failure: &str) -> bool {
         "late write",
         "early death",
         "journal",
+        "no recovery",
+        "two copies",
     ];
     failure.split_once("failed: ").is_some_and(|(_, why)| kinds.iter().any(|it| why.contains(it)))
 }

@@ -57,6 +57,8 @@ pub(crate) struct Chaos {
     mix: Vec<Fault>,
     fault_gap: Duration,
     pub faults: u64,
+    /// The disk as it once was.
+    pub snapshot: Vec<u8>,
 }
 
 /// Runs one seed to its end.
@@ -179,6 +181,7 @@ impl Chaos {
             mix: faults.iter().copied().filter(|_| sim.dice.chance(keep_odds)).collect(),
             fault_gap: sim.dice.pick(&[BEAT, BEAT * 4, BEAT * 12]),
             faults: 0,
+            snapshot: sim.disk.bytes.clone(),
         };
         let span = sim.dice.pick(&[BEAT * 3, BEAT * 15, setup.timings.death() * 2]);
         // Either among the joins, or once hosts are old enough to be each other's witnesses.
@@ -196,7 +199,7 @@ impl Chaos {
     /// Now and then in the last slot, which may lie in a later band of every row.
     pub fn start(sim: &mut Sim, machine: MachineId) -> NodeId {
         let last = sim.setup.geometry.slots - 1;
-        let is_unused = sim.heartbeat(last).generation == 0;
+        let is_unused = sim.legible_heartbeat(last).is_some_and(|it| it.generation == 0);
         let only_slot = (machine == 0 && is_unused && sim.dice.chance(0.5)).then_some(last);
         sim.start_with(machine, |config| config.only_slot = only_slot)
     }

@@ -37,6 +37,18 @@ pub enum Violation {
     Flood,
     #[error("no progress: {0}")]
     NoProgress(String),
+    #[error("no recovery: {0}")]
+    Unrecovered(String),
+    #[error("two copies: a host told one on another disk {0}")]
+    Crossed(String),
+}
+
+impl Violation {
+    /// Whether storage that breaks its assumptions can be to blame.
+    pub(crate) fn is_excusable(&self) -> bool {
+        use Violation::{Crossed, Flood, NoProgress, Spin, Unrecovered};
+        !matches!(self, Spin | Flood | NoProgress(_) | Unrecovered(_) | Crossed(_))
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -10,6 +10,7 @@ use std::time::Duration;
 use hylock_core::format::{Superblock, write_blank};
 use hylock_core::{Instant, Io, Purpose};
 
+use crate::harm::Replica;
 use crate::node::NodeId;
 use crate::rare::Rare;
 use crate::world::{Event, Input, Sim};
@@ -68,6 +69,7 @@ pub(crate) struct Flight {
 
 pub(crate) struct Disk {
     pub bytes: Vec<u8>,
+    pub replica: Option<Replica>,
     pub flights: BTreeMap<u64, Box<Flight>>,
     started: u64,
 }
@@ -79,7 +81,13 @@ impl Disk {
             bytes[offset as usize..][..chunk.len()].copy_from_slice(chunk);
             Ok::<(), Infallible>(())
         });
-        Disk { bytes, flights: BTreeMap::new(), started: 0 }
+        Disk { bytes, replica: None, flights: BTreeMap::new(), started: 0 }
+    }
+
+    fn swap_if(&mut self, is_on_replica: bool) {
+        if let Some(replica) = self.replica.as_mut().filter(|_| is_on_replica) {
+            std::mem::swap(&mut self.bytes, &mut replica.bytes);
+        }
     }
 
     /// Whether a write of `node` has yet to return.
@@ -183,6 +191,13 @@ impl Sim {
     }
 
     fn transfer(&mut self, flight: &mut Flight, (start, end): (usize, usize)) {
+        let is_on_replica = self.is_on_replica(self.nodes[flight.node].machine);
+        self.disk.swap_if(is_on_replica);
+        self.transfer_here(flight, (start, end));
+        self.disk.swap_if(is_on_replica);
+    }
+
+    fn transfer_here(&mut self, flight: &mut Flight, (start, end): (usize, usize)) {
         match flight.io {
             Io::Write { offset, ref bytes } => {
                 if !flight.failed || self.dice.chance(0.5) {

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use hylock_core::{Io, Slot};
+use hylock_core::{Io, Slot, Traces};
 
 use crate::node::{Life, NodeId};
+use crate::rare::Rare;
 use crate::world::{MachineId, Notice, Sim};
 
 impl Sim {
@@ -89,13 +90,6 @@ impl Sim {
         self.machines[machine].isolated_until = self.now + span;
     }
 
-    /// Zeroes the sector at `offset`.
-    pub fn damage(&mut self, offset: u64) {
-        self.note(None, format_args!("FAULT: the sector at {offset} is zeroed"));
-        self.checker.disk_damaged();
-        self.disk.bytes[offset as usize..][..self.setup.geometry.sector_size].fill(0);
-    }
-
     /// Writes to the disk behind every host's back.
     pub fn overwrite(&mut self, offset: u64, bytes: &[u8]) {
         self.disk.bytes[offset as usize..][..bytes.len()].copy_from_slice(bytes);
@@ -115,8 +109,15 @@ impl Sim {
 
     /// Does what `hylock forget` does, and says whether the slot needed it.
     pub fn forget(&mut self, slot: Slot) -> bool {
-        let writes =
-            hylock_core::forget(&self.layout(), slot, &self.disk.bytes).unwrap_or_default();
+        let (layout, mut traces) = (self.layout(), Traces::default());
+        for row in 0..layout.row_count() {
+            self.row_image(row).cells().for_each(|cell| traces.note(&cell));
+        }
+        let writes = hylock_core::rebuild(&layout, slot, &self.disk.bytes, &traces);
+        self.tally.count_if(writes.is_some(), Rare::Rebuilt);
+        let writes = writes.unwrap_or_else(|| {
+            hylock_core::forget(&layout, slot, &self.disk.bytes).expect("a sound heartbeat")
+        });
         for write in &writes {
             if let Io::Write { offset, bytes } = write {
                 self.note(None, format_args!("slot {slot} is forgotten: {write}"));

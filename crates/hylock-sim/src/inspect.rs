@@ -3,7 +3,7 @@
 use std::fmt;
 
 use hylock_core::format::{
-    Admission, Claim, Entry, Heartbeat, Knock, RowImage, SlotState, StoredValue, Verdict,
+    Admission, Claim, Entry, Heartbeat, Knock, SlotState, StoredValue, Verdict,
 };
 use hylock_core::{Action, HostId, Io, Message, Purpose, Slot};
 
@@ -17,6 +17,8 @@ pub struct Counts {
     pub row_reads: u64,
     pub row_writes: u64,
     pub row_bytes_read: u64,
+    /// Rows read back, which are not among `row_reads`.
+    pub patrols: u64,
     pub pulses: u64,
     pub scans: u64,
     pub verdicts: u64,
@@ -33,6 +35,7 @@ impl Counts {
             Purpose::Membership => &mut self.membership,
             Purpose::Pulse => &mut self.pulses,
             Purpose::Scan => &mut self.scans,
+            Purpose::Patrol => &mut self.patrols,
             Purpose::Verdict(_) => &mut self.verdicts,
             Purpose::RowRead(_) => &mut self.row_reads,
             Purpose::RowWrite(_) => &mut self.row_writes,
@@ -72,12 +75,16 @@ impl Sim {
 
     /// The heartbeat of `slot`, which must be sound.
     pub fn heartbeat(&self, slot: Slot) -> Heartbeat {
-        Heartbeat::decode(&self.layout(), slot, (0, &self.disk.bytes)).expect("a sound heartbeat")
+        self.legible_heartbeat(slot).expect("a sound heartbeat")
     }
 
-    /// The verdict of `slot`, which must be sound.
+    pub fn legible_heartbeat(&self, slot: Slot) -> Option<Heartbeat> {
+        Heartbeat::decode(&self.layout(), slot, (0, &self.disk.bytes)).ok()
+    }
+
+    /// The verdict of `slot`. Hosts take a damaged one for none.
     pub fn verdict(&self, slot: Slot) -> Verdict {
-        Verdict::decode(&self.layout(), slot, (0, &self.disk.bytes)).expect("a sound verdict")
+        Verdict::decode(&self.layout(), slot, (0, &self.disk.bytes)).unwrap_or_default()
     }
 
     /// Whether only `forget` could let anyone into `slot`, were it free.
@@ -101,10 +108,8 @@ impl Sim {
     }
 
     fn entries(&self, name: &str) -> Vec<(HostId, Entry)> {
-        let layout = self.layout().row(self.layout().row_of(name.as_bytes()));
-        let bytes = &self.disk.bytes[layout.sector(0, 0) as usize..];
         let mut found = Vec::new();
-        for cell in (RowImage { layout, band: layout.last_band(), bytes }).cells() {
+        for cell in self.row_image(self.layout().row_of(name.as_bytes())).cells() {
             for sector in cell.sound_sectors() {
                 let host = HostId { slot: cell.slot, generation: sector.header.generation };
                 let entries = sector.entries.iter().filter(|(other, _)| *other == name.as_bytes());

@@ -4,12 +4,14 @@
 //! [`run_seed`] makes one up from a seed, heals everything, and then demands progress.
 
 mod agenda;
+mod catastrophe;
 mod chaos;
 mod checker;
 mod clients;
 mod dice;
 mod disk;
 mod faults;
+mod harm;
 mod inspect;
 mod mayhem;
 mod network;
@@ -26,6 +28,7 @@ pub use chaos::{Failure, Options, Report, run_seed};
 pub use checker::Violation;
 pub use clients::{Client, ClientId};
 pub use disk::Storage;
+pub use harm::{Harm, Part};
 pub use inspect::Counts;
 pub use network::Weather;
 pub use node::{Life, Node, NodeId};

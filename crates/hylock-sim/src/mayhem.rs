@@ -1,8 +1,10 @@
 //! The faults that a made-up run can draw, and how hard each strikes.
 
 use hylock_core::Slot;
+use hylock_core::format::{Damage, Superblock};
 
 use crate::chaos::{BEAT, Chaos};
+use crate::harm::{Harm, Part};
 use crate::world::{Notice, Sim};
 
 #[derive(Clone, Copy, Debug)]
@@ -24,12 +26,14 @@ pub(crate) enum Fault {
     Saturate,
     JumpWallClock,
     DamageCell,
+    DamageAnySector,
+    AgeSector,
     Forget,
 }
 
 use Fault::*;
 
-pub(crate) const FAULTS: [Fault; 18] = [
+pub(crate) const FAULTS: [Fault; 20] = [
     Kill,
     Vanish,
     Strand,
@@ -47,6 +51,8 @@ pub(crate) const FAULTS: [Fault; 18] = [
     Saturate,
     JumpWallClock,
     DamageCell,
+    DamageAnySector,
+    AgeSector,
     Forget,
 ];
 
@@ -112,17 +118,43 @@ impl Chaos {
                 let jump = sim.dice.pick(&[-86_400_000, 86_400_000]);
                 sim.jump_wall_clock(machine, jump);
             }
-            DamageCell | Forget => self.inject_in_slot(sim, fault),
+            DamageCell | DamageAnySector | AgeSector | Forget => self.inject_in_slot(sim, fault),
+        }
+    }
+
+    /// Only where every promise survives it. The rest are left to [`Chaos::end_in_catastrophe`].
+    fn age_sector(&mut self, sim: &mut Sim, slot: Slot, row: u32, cell: Part) {
+        let (part, before) = (sim.dice.pick(&[cell, cell, Part::Verdict]), sim.disk.bytes.clone());
+        let offset = sim.offset_of(part, slot, row);
+        sim.restore_sector(offset, &self.snapshot);
+        if part == cell && sim.cell_damage(slot, row) != Some(Damage::Mixed) {
+            sim.restore_sector(offset, &before);
+        }
+        if sim.dice.chance(0.3) {
+            self.snapshot = before;
         }
     }
 
     fn inject_in_slot(&mut self, sim: &mut Sim, fault: Fault) {
         let geometry = sim.setup.geometry;
         let slot = sim.dice.below(geometry.slots.into()) as Slot;
-        let row = sim.layout().row(sim.dice.below(geometry.rows as usize) as u32);
-        let sector = row.sector(slot, sim.dice.below(geometry.cell_sectors));
+        let row = sim.dice.below(geometry.rows as usize + 1) as u32;
+        let cell = Part::Cell(sim.dice.below(geometry.cell_sectors));
+        let harm = sim.dice.pick(&Harm::ALL);
         match fault {
-            DamageCell => sim.damage(sector),
+            DamageCell => sim.harm(sim.offset_of(cell, slot, row), harm),
+            DamageAnySector => {
+                let any = sim.dice.pick(&Part::ALL);
+                let part = sim.dice.pick(&[any, Part::Heartbeat]);
+                let offset = sim.offset_of(part, slot, row);
+                let before = sim.disk.bytes.clone();
+                sim.harm(offset, harm);
+                // Hosts that cannot tell which lockspace this is have none to make progress in.
+                if Superblock::decode(&sim.disk.bytes) != Ok(sim.superblock) {
+                    sim.restore_sector(offset, &before);
+                }
+            }
+            AgeSector => self.age_sector(sim, slot, row, cell),
             _ if sim.may_forget(slot) => drop(sim.forget(slot)),
             _ => {}
         }

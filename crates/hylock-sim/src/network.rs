@@ -43,6 +43,7 @@ impl Sim {
         self.nodes[sender].counts.add_message(&message);
         let from = self.nodes[sender].id();
         let Some(&receiver) = self.by_host.get(&to) else { return };
+        self.check_crossing(sender, receiver, &message);
         self.nodes[sender].peers.insert(receiver);
         let is_cut = self.is_cut(self.nodes[sender].machine, self.nodes[receiver].machine);
         let is_lost = is_cut || self.dice.chance(self.weather.loss_odds);

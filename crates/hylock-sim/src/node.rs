@@ -272,11 +272,7 @@ impl Sim {
             Action::MarksCleared => state.has_cleared_marks = true,
             Action::Lapsed(why) => {
                 (state.life, state.lapse) = (Life::Lapsed, Some(why));
-                self.require(if self.is_gentle {
-                    Err(Violation::NeedlessLapse(why))
-                } else {
-                    Ok(())
-                });
+                self.check_lapse(why);
                 self.checker.something_died();
                 self.stop_holders(node);
                 self.notices.push_back(Notice::Node(node));

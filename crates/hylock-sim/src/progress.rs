@@ -22,12 +22,18 @@ impl Chaos {
         self.run_until(sim, calm_at, |_, _| false);
         // A journal needs a member that can replay it, and writers can still die and leave more.
         let all_answered = (0..4).any(|_| {
+            Chaos::forget_the_illegible(sim);
             self.demand_members(sim);
             let limit = sim.now + sim.patience();
             self.run_until(sim, limit, |chaos, sim| chaos.workload.is_idle(sim))
         });
         demand(sim, all_answered, "a request was never answered");
         self.demand_members(sim);
+
+        Chaos::forget_the_illegible(sim);
+        if sim.dice.chance(0.1) {
+            return self.end_in_catastrophe(sim);
+        }
 
         let nodes: Vec<NodeId> = self.nodes.iter().copied().take(4).collect();
         let name = self.workload.names[0].clone();
@@ -83,6 +89,15 @@ impl Chaos {
         (0..sim.machines.len()).for_each(|machine| sim.reboot(machine));
         (0..sim.machines.len()).for_each(|machine| self.restart(sim, machine));
         ends.into_iter().fold(sim.now, Ord::max) + straggle + sim.setup.timings.beat
+    }
+
+    /// Hosts that never saw a dead host's heartbeat cannot break it.
+    fn forget_the_illegible(sim: &mut Sim) {
+        for slot in 0..sim.setup.geometry.slots {
+            if sim.legible_heartbeat(slot).is_none() && sim.may_forget(slot) {
+                sim.forget(slot);
+            }
+        }
     }
 
     /// Every machine gets a slot. Where others have crashed in those that are left, it needs

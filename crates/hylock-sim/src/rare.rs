@@ -34,6 +34,11 @@ rare! {
     TornRead: "a read tears a sector",
     BandMark: "a band mark is set",
     RepairAsked: "a host asks for damage to be repaired",
+    WentBack: "a host finds that its cell has gone back",
+    Overlap: "a host finds a second holder",
+    Diverged: "a host finds a second disk",
+    BrokenUnseen: "a host with a damaged heartbeat is broken",
+    Rebuilt: "forget rebuilds a heartbeat",
     NotOwner: "a host answers NOT OWNER",
     WantByDisk: "a request goes through the disk",
     RefusalByDisk: "a try is refused through the disk",
@@ -76,7 +81,11 @@ impl Sim {
     pub(crate) fn tally_action(&mut self, node: NodeId, action: &Action) {
         let rare = match action {
             Action::Tenure(_) if self.nodes[node].tenure.is_some() => Rare::LostDoor,
-            Action::Tenure(it) if self.heartbeat(it.host.slot).state == SlotState::InUse => {
+            Action::Tenure(it)
+                if self
+                    .legible_heartbeat(it.host.slot)
+                    .is_some_and(|it| it.state == SlotState::InUse) =>
+            {
                 Rare::CrashedSlotReused
             }
             Action::Lapsed(Lapse::Paused) => Rare::Paused,
@@ -85,7 +94,13 @@ impl Sim {
             Action::Report(Report::RodeThrough(_)) => Rare::RodeThrough,
             Action::Report(Report::Switched(it)) if it.channel == Channel::Network => Rare::OffDisk,
             Action::Report(Report::Accusing(_)) => Rare::Accused,
+            Action::Report(Report::Cleared(it)) if self.legible_heartbeat(it.slot).is_none() => {
+                Rare::BrokenUnseen
+            }
             Action::Report(Report::Cleared(_)) => Rare::Cleared,
+            Action::Report(Report::WentBack(_)) => Rare::WentBack,
+            Action::Lapsed(Lapse::Overlap) => Rare::Overlap,
+            Action::Lapsed(Lapse::Diverged) => Rare::Diverged,
             Action::Send(_, Message::Lock { says: Says::NotOwner, .. }) => Rare::NotOwner,
             Action::Refused(_, Refusal::Deadlock) => Rare::Deadlock,
             Action::Refused(_, Refusal::RowFull) => Rare::RowFull,

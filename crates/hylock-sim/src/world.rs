@@ -142,6 +142,9 @@ pub struct Sim {
     pub(crate) by_host: BTreeMap<HostId, NodeId>,
     /// No fault of this run may cost a lease.
     pub(crate) is_gentle: bool,
+    /// The storage may have broken an assumption.
+    pub(crate) is_excused: bool,
+    pub(crate) cloned_at: Instant,
     /// When the last stranded write will have landed.
     pub(crate) stranded_until: Instant,
     pub(crate) steps: u64,
@@ -176,6 +179,8 @@ impl Sim {
             notices: VecDeque::new(),
             by_host: BTreeMap::new(),
             is_gentle: false,
+            is_excused: false,
+            cloned_at: Instant::NEVER,
             stranded_until: Instant::default(),
             steps: 0,
             tally: Tally::default(),
@@ -239,7 +244,7 @@ impl Sim {
     }
 
     pub(crate) fn require(&mut self, check: Result<(), Violation>) {
-        if let Err(violation) = check {
+        if let Some(violation) = check.err().filter(|it| !(self.is_excused && it.is_excusable())) {
             self.note(None, format_args!("VIOLATION: {violation}"));
             panic!("{violation}");
         }

@@ -22,6 +22,8 @@ use crate::{Error, Result};
 /// Enough for the memory of any direct I/O.
 const ALIGNMENT: usize = 4096;
 const SMALLEST_SECTOR: usize = 512;
+/// The superblocks, and the first heartbeat, which decides between them.
+pub(crate) const OPENING_LENGTH: usize = SUPERBLOCKS_LENGTH + ALIGNMENT;
 /// rustix's `OFlags::DSYNC` is really `O_SYNC`, which would also commit the file's times.
 const DATA_SYNC: OFlags = OFlags::from_bits_retain(libc::O_DSYNC as u32);
 
@@ -151,7 +153,7 @@ impl Disk {
     pub fn superblock(&self) -> Result<Superblock> {
         let path = self.path.clone();
         let mut buffer = Buffer::default();
-        let bytes = buffer.first(SUPERBLOCKS_LENGTH);
+        let bytes = buffer.first(OPENING_LENGTH);
         let count = retry_on_intr(|| rustix::io::pread(&self.fd, &mut *bytes, 0))
             .map_err(|errno| self.failed("read", errno))?;
         let superblock = match Superblock::decode(&bytes[..count]) {

@@ -257,6 +257,9 @@ fn no_slot(path: &Path, live: usize, crashed: &[(Slot, String)], damaged: &[Slot
             "{text}\nhelp: once a crashed host's machine is off or has restarted, free its slot \
              with `hylock forget {path:?} {slot}`, which skips the replay of any journal"
         ),
+        None if !damaged.is_empty() => {
+            format!("{text}\nhelp: `hylock check {path:?}` says how to mend the damaged slots")
+        }
         None => format!(
             "{text}\nhelp: wait for a host to leave, or use a lockspace made with a larger \
              `hylock format --hosts`"

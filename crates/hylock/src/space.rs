@@ -11,7 +11,7 @@ use hylock_core::{HostId, Lapse, Mode, Timings};
 
 use crate::latch::{block_for, block_on, locked};
 use crate::membership::Membership;
-use crate::node::Site;
+use crate::node::{Node, Site};
 use crate::options::Settings;
 use crate::{Error, Lock, Options, Peer, Request, Result, Stats};
 
@@ -190,10 +190,19 @@ impl Space {
         let _ = self.begin_close().and_then(|it| it.wait_until_left(WITHDRAWAL_PATIENCE));
     }
 
+    /// Mends this host's cell in a row if it is damaged, and asks other hosts to mend theirs.
+    pub(crate) fn mend(&self, row: u32) -> Result<()> {
+        self.own_node().map(|node| node.mend(row))
+    }
+
     /// Drops the dead marks of this host's slot, in every row.
     pub(crate) fn clear_marks(&self) -> Result<()> {
+        block_on(self.own_node()?.clear_marks())
+    }
+
+    fn own_node(&self) -> Result<Arc<Node>> {
         match self.membership()? {
-            Membership::Own(node) => block_on(node.clear_marks()),
+            Membership::Own(node) => Ok(node),
             Membership::Served(_) => unreachable!("whoever names a slot is a host of its own"),
         }
     }
@@ -245,7 +254,12 @@ impl Space {
                 Err(Error::Lost(Lapse::SpaceReplaced)) => {
                     return Err(Error::Replaced { path: self.path().into() });
                 }
-                Err(Error::Lost(why @ (Lapse::StorageLost | Lapse::RolledBack))) => {
+                Err(Error::Lost(
+                    why @ (Lapse::StorageLost
+                    | Lapse::RolledBack
+                    | Lapse::Illegible
+                    | Lapse::Diverged),
+                )) => {
                     return Err(Error::Storage {
                         path: self.path().into(),
                         cause: why.to_string(),
@@ -275,6 +289,11 @@ impl Shared {
         // Even a faithful copy at the path is another lockspace to hosts that have the old open.
         if let Some(Error::Lost(Lapse::SpaceReplaced)) = current.membership.lost().get() {
             return Err(Error::Replaced { path: self.site.settings.path.clone() });
+        }
+        // A new host on this copy would break those on the other, and take their locks.
+        if let Some(Error::Lost(why @ Lapse::Diverged)) = current.membership.lost().get() {
+            let path = self.site.settings.path.clone();
+            return Err(Error::Storage { path, cause: why.to_string() });
         }
         if current.membership.is_over() {
             let next = Membership::start(&self.site, Some(&current.membership))?;

@@ -1,15 +1,19 @@
 //! This machine's memory of the slots that it has held.
 //!
-//! Each attempt to join leaves an empty file, `<lockspace>/<owner>`, which its node and its guard
+//! Each attempt to join leaves an empty file, `<lockspace>/<owner>.<origin>`, which its node and guard
 //! keep flocked. A file that nobody has locked therefore proves that both have exited, so that the
 //! slot may be reused once their writes have been outwaited, even after a crash. Losing a file is
 //! always safe: at worst, a crashed host's slot then needs `hylock forget`.
+//!
+//! Nothing is locked in a copy of the folder either. So the *origin* ties a record to its inode and
+//! to the machine's hardware, and a record from elsewhere proves nothing.
 
 use std::fs::{self, DirBuilder, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use hylock_core::Uuid;
@@ -83,8 +87,13 @@ impl StateFolder {
 
     /// The owners whose node and guard have both exited.
     pub fn former_owners(&self) -> Vec<Uuid> {
-        let records = entries(&self.records).filter_map(|path| Some((uuid_of(&path)?, path)));
-        records.filter(|(_, path)| is_unlocked(path)).map(|(owner, _)| owner).collect()
+        let records = entries(&self.records).filter_map(|path| Some((owner_of(&path)?, path)));
+        let is_former = |path: &Path| {
+            let is_from_here =
+                path.metadata().is_ok_and(|it| path.with_extension(origin(&it)) == path);
+            is_from_here && is_unlocked(path)
+        };
+        records.filter(|(_, path)| is_former(path)).map(|(owner, _)| owner).collect()
     }
 
     /// Notes an attempt to join. The owner counts as running while any copy of the file is open.
@@ -97,7 +106,7 @@ impl StateFolder {
             File::create_new(&draft)
         })?;
         flock(&file, FlockOperation::NonBlockingLockExclusive)?;
-        fs::rename(draft, path)?;
+        fs::rename(draft, path.with_extension(origin(&file.metadata()?)))?;
         Ok(file)
     }
 
@@ -111,11 +120,9 @@ impl StateFolder {
     /// Removes the records of former owners that no slot names, and whatever else is stale.
     pub fn prune(&self, unnamed: &[Uuid]) {
         // Another process may be doing the same, so failures mean nothing.
-        for owner in unnamed {
-            let _ = fs::remove_file(self.records.join(owner.to_string()));
-        }
-        for draft in entries(&self.records).filter(|path| is_stale_draft(path)) {
-            let _ = fs::remove_file(draft);
+        let is_unnamed = |path: &Path| owner_of(path).is_some_and(|owner| unnamed.contains(&owner));
+        for path in entries(&self.records).filter(|path| is_unnamed(path) || is_stale_draft(path)) {
+            let _ = fs::remove_file(path);
         }
         if self.is_new {
             self.forget_oldest_spaces();
@@ -130,7 +137,7 @@ impl StateFolder {
         spaces.sort_by_cached_key(|path| path.metadata().and_then(|it| it.modified()).ok());
         for space in &spaces[..excess] {
             let is_spent = |path: &PathBuf| {
-                uuid_of(path).is_some() && is_unlocked(path) || is_stale_draft(path)
+                owner_of(path).is_some() && is_unlocked(path) || is_stale_draft(path)
             };
             for record in entries(space).filter(is_spent) {
                 let _ = fs::remove_file(record);
@@ -156,9 +163,25 @@ fn default_root() -> Option<PathBuf> {
 fn users_root(xdg: Option<PathBuf>, home: Option<PathBuf>, identity: &[u8]) -> Option<PathBuf> {
     let candidates = [xdg, home.map(|home| home.join(".local/state"))];
     let state = candidates.into_iter().flatten().find(|path| path.is_absolute())?;
-    let digest = ring::digest::digest(&ring::digest::SHA256, identity);
-    let machine = u64::from_be_bytes(*digest.as_ref().first_chunk()?);
-    Some(state.join(format!("hylock/machine-{machine:016x}")))
+    Some(state.join(format!("hylock/machine-{}", digest(identity))))
+}
+
+/// Copying a folder changes the inode, and cloning a virtual machine changes its hardware's UUID,
+/// which only root can read.
+fn origin(record: &fs::Metadata) -> String {
+    static HARDWARE: LazyLock<Vec<u8>> =
+        LazyLock::new(|| fs::read("/sys/class/dmi/id/product_uuid").unwrap_or_default());
+    digest(&[&record.ino().to_le_bytes()[..], &HARDWARE].concat())
+}
+
+fn digest(bytes: &[u8]) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
+    format!("{:016x}", u64::from_be_bytes(*digest.as_ref().first_chunk().expect("32 bytes")))
+}
+
+fn owner_of(record: &Path) -> Option<Uuid> {
+    record.extension().filter(|&extension| extension != DRAFT)?;
+    uuid_of(&record.with_extension(""))
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -212,8 +235,20 @@ mod tests {
         let nodes = folder.record(uuid(2)).unwrap();
         let _guards = nodes.try_clone().unwrap();
         drop(nodes);
-        File::create(folder.records.join(uuid(3).to_string())).unwrap();
+        drop(folder.record(uuid(3)).unwrap());
         assert_eq!(folder.former_owners(), [uuid(3)]);
+    }
+
+    #[test]
+    fn a_copy_of_a_record_proves_nothing() {
+        let roots = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let [original, copy] =
+            roots.each_ref().map(|it| StateFolder::at(it.path(), uuid(1)).unwrap());
+        drop(original.record(uuid(2)).unwrap());
+        for record in entries(&original.records) {
+            fs::copy(&record, copy.records.join(record.file_name().unwrap())).unwrap();
+        }
+        assert_eq!((original.former_owners(), copy.former_owners()), (vec![uuid(2)], vec![]));
     }
 
     #[test]
@@ -235,7 +270,7 @@ mod tests {
         let folders: Vec<_> =
             (0..SPACES_MAX + 2).map(|n| StateFolder::at(root.path(), uuid(n)).unwrap()).collect();
         let _running = folders[0].record(uuid(7)).unwrap();
-        File::create(folders[1].records.join(uuid(8).to_string())).unwrap();
+        drop(folders[1].record(uuid(8)).unwrap());
         fs::write(root.path().join("notes"), "not hylock's").unwrap();
         for old in &folders[..2] {
             File::open(&old.records).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();

@@ -154,6 +154,6 @@ impl<'a> RowImage<'a> {
 }
 
 /// Sets the mark after `band`. Any host may, since all write the same bytes.
-pub(crate) fn encode_band_mark(row: &RowLayout, band: u8) -> Io {
+pub fn encode_band_mark(row: &RowLayout, band: u8) -> Io {
     row.seal.write(Kind::BandMark, row.mark(band), &[1])
 }

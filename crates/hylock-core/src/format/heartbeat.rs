@@ -332,6 +332,11 @@ impl Heartbeat {
         raw
     }
 
+    /// Rises with every write to the slot.
+    pub(crate) fn age(&self) -> (u64, bool, u64) {
+        (self.generation, self.state != SlotState::InUse, self.pulse)
+    }
+
     /// Differs after any write to the slot.
     pub(crate) fn version(&self) -> (Uuid, SlotState, u64) {
         (self.owner, self.state, self.pulse)

@@ -17,7 +17,7 @@ mod verdict;
 
 pub use admission::{Admission, Knock};
 pub use blank::write_blank;
-pub use cell::{Cell, CellHeader, CellSector, RowImage};
+pub use cell::{Cell, CellHeader, CellSector, RowImage, encode_band_mark};
 pub use entry::{Claim, ClaimState, Entry, StoredValue, Want};
 pub use heartbeat::{
     ACCUSATIONS_MAX, ADDRESSES_MAX, Accusation, Contact, Enforcement, HOST_NAME_MAX, Heartbeat,
@@ -25,8 +25,8 @@ pub use heartbeat::{
 };
 pub use layout::{Arrangement, Geometry, GeometryError, Layout, RowLayout, SLOTS_MAX};
 pub use resource::Resource;
-pub use sector::Damage;
+pub use sector::{Damage, sealing_uuid};
 pub use superblock::{FORMAT_VERSION, Primitive, SUPERBLOCKS_LENGTH, Superblock, SuperblockError};
 pub use verdict::{Release, Stage, Verdict};
 
-pub(crate) use cell::{encode_band_mark, sector_room};
+pub(crate) use cell::sector_room;

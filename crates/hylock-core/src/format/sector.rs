@@ -24,6 +24,9 @@ pub enum Damage {
     /// The sound sectors of a cell are not from one moment: a torn read, or a lost write.
     #[error("sectors of different ages")]
     Mixed,
+    /// A sound sector that later writes are known to have replaced.
+    #[error("older than it should be")]
+    Older,
 }
 
 #[derive(Clone, Copy)]
@@ -50,6 +53,15 @@ struct Header {
 }
 
 pub(super) const HEADER_LENGTH: usize = size_of::<Header>();
+
+/// The half of a lockspace's UUID that `sector` is sealed with, if it is sound. The rest is zeros.
+pub fn sealing_uuid(sector: &[u8]) -> Uuid {
+    let mut uuid = Uuid::default();
+    if let Ok((header, _)) = Header::ref_from_prefix(sector) {
+        uuid.0[..header.space.len()].copy_from_slice(&header.space);
+    }
+    uuid
+}
 
 /// Seals and opens the sectors of one lockspace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

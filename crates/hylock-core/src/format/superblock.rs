@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::sector::variant;
+use super::sector::{sealing_uuid, variant};
 use super::{Arrangement, Geometry, Layout};
 use crate::{Timings, Uuid};
 
@@ -119,7 +119,8 @@ impl Superblock {
         copy.repeat(2)
     }
 
-    /// The first sound copy in the bytes at the start of a lockspace.
+    /// A sound copy in the bytes at the start of a lockspace. If they reach the first heartbeat,
+    /// that decides between two that differ.
     pub fn decode(bytes: &[u8]) -> Result<Superblock, SuperblockError> {
         let copies = [bytes, bytes.get(COPY_STRIDE..).unwrap_or_default()];
         let is_sealed = |copy: &&[u8]| {
@@ -131,9 +132,13 @@ impl Superblock {
                 return newer;
             }
         }
-        let [first, second] = copies;
-        Superblock::decode_copy(first)
-            .or_else(|a| Superblock::decode_copy(second).map_err(|b| a.max(b)))
+        let sealed_with = sealing_uuid(bytes.get(SUPERBLOCKS_LENGTH..).unwrap_or_default());
+        let seals = |it: &Superblock| it.uuid.0[..8] == sealed_with.0[..8];
+        match copies.map(Superblock::decode_copy) {
+            [Ok(first), Ok(second)] if seals(&second) && !seals(&first) => Ok(second),
+            [Ok(copy), _] | [_, Ok(copy)] => Ok(copy),
+            [Err(first), Err(second)] => Err(first.max(second)),
+        }
     }
 
     fn decode_copy(bytes: &[u8]) -> Result<Superblock, SuperblockError> {

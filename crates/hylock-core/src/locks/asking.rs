@@ -5,7 +5,7 @@ use super::lock::{Lock, Needs};
 use super::queue::{Deferred, Obstacle, Waiter};
 use crate::context::Context;
 use crate::format::Want;
-use crate::{Change, HostId, Instant, LockName, Message, Mode, Route, Says, Slot, Ticket};
+use crate::{Change, HostId, Instant, LockName, Message, Mode, Route, Says, Slot, Stamp, Ticket};
 
 /// A deferred request lapses when its asker has not repeated it for this many beats.
 const DEFERRAL_BEATS: u32 = 3;
@@ -14,8 +14,12 @@ const DEFERRAL_BEATS: u32 = 3;
 /// it needless.
 const ANSWER_DELAYS_A_BEAT: u32 = 200;
 
-fn say(cx: &mut Context, to: HostId, name: &LockName, request: u64, says: Says) {
-    cx.send(to, Message::Lock { name: name.clone(), request, time: cx.lamport, says });
+/// The lock that a message is about, and the version of the cell that last took its claim.
+type About<'a> = (&'a LockName, u64);
+
+fn say(cx: &mut Context, to: HostId, (name, version): About<'_>, request: u64, says: Says) {
+    let (time, stamp) = (cx.lamport, Stamp { pulse: cx.completed_pulse, version });
+    cx.send(to, Message::Lock { name: name.clone(), request, time, stamp, says });
 }
 
 impl Lock {
@@ -66,7 +70,7 @@ impl Lock {
         deferred.retain(|it| it.host != asked.host);
         let is_firm = self.obstacle_for_rival(asked.mode, asked.ticket) == Obstacle::Firm;
         if is_firm && (asked.is_try || is_repeat) {
-            say(cx, asked.host, &self.name, asked.request, Says::InUse);
+            say(cx, asked.host, (&self.name, self.version), asked.request, Says::InUse);
         } else if is_firm {
             asked.answer_at = cx.now + cx.timings.beat / ANSWER_DELAYS_A_BEAT;
         }
@@ -95,11 +99,11 @@ impl Lock {
                 self.shown.is_stale = true;
                 self.announce(cx, asked.mode, self.shown.holder, Change::HandedTo(asked.host));
                 let says = Says::Granted { clock: cx.tokens.clock(), facts: self.facts };
-                say(cx, asked.host, &self.name, asked.request, says);
+                say(cx, asked.host, (&self.name, self.version), asked.request, says);
             } else if asked.answer_at <= cx.now {
                 self.queue.deferred[index].answer_at = Instant::NEVER;
                 if self.obstacle_for_rival(asked.mode, asked.ticket) == Obstacle::Firm {
-                    say(cx, asked.host, &self.name, asked.request, Says::InUse);
+                    say(cx, asked.host, (&self.name, self.version), asked.request, Says::InUse);
                 }
             } else {
                 needs.wake_by(asked.expires_at.min(asked.answer_at));
@@ -118,7 +122,7 @@ impl Lock {
                 waiter.filter(|it| !rival.allows(it.mode))
             else {
                 if let Some(ask) = rival.ask.take() {
-                    say(cx, rival.host, &self.name, ask.request, Says::Cancel);
+                    say(cx, rival.host, (&self.name, self.version), ask.request, Says::Cancel);
                 }
                 continue;
             };
@@ -148,13 +152,20 @@ impl Lock {
             let sent_at = cx.now;
             rival.ask = Some(Ask { request, mode, ticket, sent_at, is_answered: false, is_in_use });
             needs.wake_by(sent_at + cx.timings.beat);
-            say(cx, rival.host, &self.name, request, Says::Ask { mode, ticket, is_try });
+            say(
+                cx,
+                rival.host,
+                (&self.name, self.version),
+                request,
+                Says::Ask { mode, ticket, is_try },
+            );
         }
     }
 
     pub fn is_refused_elsewhere(&self, cx: &Context, first: &Waiter) -> bool {
         let mut in_the_way = self.allowances.rivals().iter().filter(|it| !it.allows(first.mode));
-        if in_the_way.any(|rival| cx.awaits_replay_elsewhere(rival.host)) {
+        let is_stuck = |host| cx.awaits_replay_elsewhere(host) || cx.roster.awaits_forget(host);
+        if in_the_way.any(|rival| is_stuck(rival.host)) {
             return true;
         }
         let is_in_use = |ask: Ask| ask.is_in_use && ask.ticket == first.ticket;

@@ -93,6 +93,7 @@ impl Lock {
         let holder = hold.holder;
         self.show(cx, holder);
         self.shown.held = Some(mode);
+        self.last_token = grant.token;
 
         // Only now is a newer value known to be complete, and not the late write of a dead host.
         let is_current = mode.conflicts_with(Mode::ProtectedWrite) && !abandoned;

@@ -84,6 +84,10 @@ pub(super) struct Lock {
     /// The sector of the claim's entry, which a dead mark keeps after the claim has gone.
     pub sector: Option<u8>,
     pub stake: Option<Stake>,
+    /// The version of the cell in which the claim last landed, or 0.
+    pub version: u64,
+    /// The token of the latest grant under the claim.
+    pub last_token: u64,
     pub records: Records,
     pub facts: Facts,
     pub shown: Shown,
@@ -104,6 +108,8 @@ impl Lock {
             allowances: Allowances::default(),
             sector: None,
             stake: None,
+            version: 0,
+            last_token: 0,
             records: Records::default(),
             facts: Facts::default(),
             shown: Shown::default(),
@@ -345,6 +351,14 @@ impl Lock {
         let sector = self.sector.filter(|_| records.dead != 0);
         // What was learnt under the claim may be outdated by the time of the next one.
         *self = Lock { sector, facts: records.facts(), records, ..Lock::new(self.name.as_bytes()) };
+    }
+
+    /// The claim may have been hidden, so whatever it earned must be earned again.
+    pub fn distrust(&mut self, needs: &mut Needs) {
+        let (Some(stake), Some(sector)) = (&mut self.stake, self.sector) else { return };
+        (stake.relied, stake.writing) = (Mode::Null, Mode::Null);
+        self.allowances.lower_all(Mode::Null);
+        needs.urgent |= 1 << sector;
     }
 
     /// The claim's entry, for a write of its sector that starts now.

@@ -8,9 +8,11 @@ mod allowance;
 mod asking;
 mod damage;
 mod demand;
+mod floors;
 mod holding;
 mod lock;
 mod own_cell;
+mod patrol;
 mod queue;
 mod row;
 mod sighting;
@@ -21,12 +23,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use self::lock::Lock;
+use self::patrol::Patrol;
 use self::row::Row;
 use crate::context::Context;
 use crate::format::WantedRows;
 use crate::{
     Action, COUNTER_MAX, Ending, Handle, Holder, HostId, Instant, IoResult, Message, Mode, Rank,
-    Refusal, Says, Value, Waiting,
+    Refusal, Says, Stamp, Value, Waiting,
 };
 
 /// With many rows to poll, a host reads about one in this time.
@@ -43,6 +46,7 @@ pub(crate) struct Table {
     flagged: WantedRows,
     /// The row whose dead marks are being cleared.
     clearing: Option<u32>,
+    patrol: Patrol,
 }
 
 impl Table {
@@ -80,7 +84,7 @@ impl Table {
     }
 
     pub fn handle_message(&mut self, cx: &mut Context, from: HostId, message: Message) {
-        let Message::Lock { name, request, time, says } = message else { return };
+        let Message::Lock { name, request, time, stamp, says } = message else { return };
         let highest = match &says {
             Says::Ask { ticket, .. } => ticket.time,
             Says::Granted { clock, facts } => {
@@ -95,13 +99,12 @@ impl Table {
         let number = cx.layout.row_of(name.as_bytes());
         match self.rows.get(&number).and_then(|row| row.find_claimed(name.as_bytes())) {
             Some(index) => self.in_row(cx, number, |row, cx| {
+                row.floors.raise(from, stamp.version);
                 row.change(cx, index, |lock, cx| lock.hear(cx, from, request, says));
             }),
             None if matches!(says, Says::Ask { .. }) => {
-                cx.send(
-                    from,
-                    Message::Lock { name, request, time: cx.lamport, says: Says::NotOwner },
-                );
+                let (time, stamp) = (cx.lamport, Stamp { pulse: cx.completed_pulse, version: 0 });
+                cx.send(from, Message::Lock { name, request, time, stamp, says: Says::NotOwner });
             }
             None => {}
         }
@@ -115,7 +118,29 @@ impl Table {
     }
 
     pub fn write_ended(&mut self, cx: &mut Context, row: u32, succeeded: bool) {
+        self.patrol.add(row);
         self.in_row(cx, row, |row, cx| row.write_ended(cx, succeeded));
+    }
+
+    pub fn patrol_ended(&mut self, cx: &mut Context, result: IoResult<'_>) {
+        if let (Some(visit), Ok(bytes)) = (self.patrol.visit.take(), result) {
+            self.in_row(cx, visit.row, |row, cx| row.visit_ended(cx, visit, bytes));
+            self.go_on_patrol(cx, true);
+        }
+    }
+
+    fn go_on_patrol(&mut self, cx: &mut Context, only_in_a_hurry: bool) {
+        let has_claims = |row| self.rows[&row].has_claims();
+        if let Some(row) = self.patrol.next(cx, only_in_a_hurry, has_claims) {
+            self.patrol.visit = Some(self.rows[&row].start_visit(cx));
+        }
+    }
+
+    pub fn mend(&mut self, cx: &mut Context, row: u32) {
+        if row < cx.layout.row_count() && !cx.is_leaving {
+            cx.flag_damage(row);
+            self.in_row(cx, row, |row, cx| row.inspect(cx));
+        }
     }
 
     pub fn after_scan(&mut self, cx: &mut Context) {
@@ -140,6 +165,7 @@ impl Table {
             }
         }
         self.revisit(cx, false);
+        self.go_on_patrol(cx, false);
     }
 
     /// Has everything that waits look again, and with `hurry` read again at once if it needs to.

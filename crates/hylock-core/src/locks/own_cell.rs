@@ -22,6 +22,16 @@ pub(super) enum Write {
     Sector(u8),
 }
 
+/// How a read found this host's cell, and the marks that lead to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Condition {
+    Sound,
+    /// Every reader takes it for a conflicting claim.
+    Damaged,
+    /// A reader may have believed it, and missed this host's claims.
+    Hiding,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct OwnCell {
     pub is_loaded: bool,
@@ -30,6 +40,8 @@ pub(super) struct OwnCell {
     pub writing: Option<Write>,
     failed: Option<(Write, Instant)>,
     versions: [u64; SECTORS_MAX],
+    /// The sectors that this host has written, a bit each.
+    written: u8,
     /// The marks of lower bands that must be set before the first write, a bit each.
     unset_marks: u16,
 }
@@ -73,17 +85,47 @@ impl OwnCell {
         }
     }
 
-    /// The sectors that a read, which no write overlapped, shows to differ from what was written.
-    pub fn sectors_to_mend(&self, cell: &Cell<'_>) -> u8 {
+    pub fn version(&self) -> u64 {
+        self.versions.into_iter().max().unwrap_or(0)
+    }
+
+    /// Compares a read that no write overlapped with what was written, and has any difference
+    /// mended.
+    pub fn compare(
+        &mut self,
+        cx: &Context,
+        image: &RowImage<'_>,
+        cell: &Cell<'_>,
+        needs: &mut Needs,
+    ) -> Condition {
+        let mut worst = Condition::Sound;
         if self.failed.is_some() {
-            return 0;
+            return worst;
         }
-        let differs = |index: &usize| {
-            !cell.sectors[*index]
-                .as_ref()
-                .is_ok_and(|it| it.header.version == self.versions[*index])
-        };
-        (0..cell.sectors.len()).filter(differs).fold(0, |bits, index| bits | 1 << index)
+        for (index, sector) in cell.sectors.iter().enumerate() {
+            let is_mine = self.written >> index & 1 == 1;
+            let is_current = |it: &CellHeader| {
+                it.version == self.versions[index]
+                    && (!is_mine || it.generation == cx.me.generation)
+            };
+            worst = worst.max(match sector {
+                Ok(sector) if is_current(&sector.header) => continue,
+                Ok(_) if is_mine => Condition::Hiding,
+                _ => Condition::Damaged,
+            });
+            needs.urgent |= 1 << index;
+        }
+        for band in (0..RowLayout::band_of(cx.me.slot)).filter(|_| self.written != 0) {
+            worst = worst.max(match image.mark(band) {
+                Ok(true) => continue,
+                Ok(false) => Condition::Hiding,
+                // Readers go on past it, and another host's write may merely have torn it.
+                Err(_) => Condition::Sound,
+            });
+            self.unset_marks |= 1 << band;
+            needs.urgent |= 1;
+        }
+        worst
     }
 
     /// Finds a sector for an entry of `locks[index]`, evicting idle claims if it must.
@@ -161,7 +203,8 @@ impl OwnCell {
         locks: &mut [Lock],
         sector: u8,
     ) -> Io {
-        let version = self.versions.iter().max().unwrap_or(&0) + 1;
+        let version = self.version() + 1;
+        self.written |= 1 << sector;
         self.versions[usize::from(sector)] = version;
         let total = self.versions.iter().fold(0, |sum: u64, it| sum.wrapping_add(*it));
         let header = CellHeader {
@@ -230,9 +273,9 @@ fn inherit(cx: &Context, lock: &mut Lock, sector: u8, entry: &Entry, needs: &mut
             needs.stale |= copy.map_or(0, |(sector, _)| 1 << sector);
         }
         Entry::Claim(claim) => {
-            let died = if claim.active.writes() { cx.roster.dead_mark(cx.me.slot) } else { 0 };
-            if claim.dead.max(died) > records.dead {
-                (records.dead, lock.sector) = (claim.dead.max(died), Some(sector));
+            let dead = cx.roster.mark_of_void(cx.me.slot, &claim);
+            if dead > records.dead {
+                (records.dead, lock.sector) = (dead, Some(sector));
             }
         }
     }

@@ -5,12 +5,17 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::damage::{BAD_READS_FOR_DAMAGE, Suspects};
+use super::floors::Floors;
 use super::lock::{Lock, Needs, Room};
-use super::own_cell::{OwnCell, Write, all_sectors, find_or_add};
+use super::own_cell::{Condition, OwnCell, Write, all_sectors, find_or_add};
+use super::patrol::{Visit, shows_overlap};
 use super::sighting::RowView;
 use crate::context::Context;
-use crate::format::{RowImage, RowLayout};
-use crate::{Handle, HostId, Instant, IoResult, LockName, Purpose, Refusal, Waiting};
+use crate::format::{Cell, RowImage, RowLayout};
+use crate::{
+    Action, Facts, Handle, HostId, Instant, IoResult, Lapse, LockName, Purpose, Refusal, Report,
+    Waiting,
+};
 
 /// Reads that follow each other at once, before the pauses begin to double from the shortest.
 const PROMPT_READS: u32 = 2;
@@ -43,6 +48,7 @@ pub(super) struct Row {
     /// Reads in a row that found the cell unsound while it was being loaded.
     bad_loads: u8,
     suspects: Suspects,
+    pub floors: Floors,
     /// Set while the locks settle after a read that could drop records.
     is_freshly_read: bool,
     /// The cell is to be read and mended, whatever the locks need.
@@ -69,6 +75,7 @@ impl Row {
             reads: 0,
             bad_loads: 0,
             suspects: Suspects::default(),
+            floors: Floors::default(),
             is_freshly_read: false,
             wants_inspection: false,
             wants_marks_cleared: false,
@@ -263,6 +270,8 @@ impl Row {
             .iter_mut()
             .filter(|it| it.is_interested(is_flagged))
             .for_each(Lock::read_started);
+        self.floors.read_started();
+        self.band = self.band.max(RowLayout::band_of(self.floors.last_writer()));
         self.reading = Some(Reading {
             observations: cx.roster.observations(),
             scan: cx.scans.completed(),
@@ -295,6 +304,10 @@ impl Row {
     fn learn(&mut self, cx: &mut Context, image: &RowImage<'_>, reading: Reading) {
         let mut cells: Vec<_> = image.cells().map(|it| (it.damage().is_some(), it)).collect();
         let (own_is_damaged, own) = cells.remove(cx.me.slot.into());
+        for (is_damaged, cell) in &mut cells {
+            *is_damaged = *is_damaged || self.hides_claims(cx, cell, reading.observations);
+            self.floors.see(cell);
+        }
         let unsound = cells.iter().filter(|(is_damaged, _)| *is_damaged).map(|(_, cell)| cell.slot);
         self.suspects.update(cx, unsound, reading.observations);
         let sectors = cells.iter().flat_map(|(_, cell)| cell.sound_sectors());
@@ -305,7 +318,7 @@ impl Row {
 
         self.is_freshly_read = self.cell.is_loaded;
         if self.cell.is_loaded && !reading.overlaps_write {
-            self.needs.urgent |= self.cell.sectors_to_mend(&own);
+            self.check_own(cx, image, &own);
         } else if !self.cell.is_loaded && own_is_damaged && self.bad_loads < BAD_READS_FOR_DAMAGE {
             self.bad_loads += 1;
         } else if !self.cell.is_loaded {
@@ -330,6 +343,70 @@ impl Row {
         }
     }
 
+    /// Whether another slot's cell is older than it was, and its host may still have holders. What
+    /// one that has ended wrote is gone, and may have been a value or a death.
+    fn hides_claims(&mut self, cx: &mut Context, cell: &Cell<'_>, observations: u64) -> bool {
+        let Some(writer) = self.floors.hidden_writer(cell) else { return false };
+        if !cx.roster.had_ended(writer, observations) {
+            return true;
+        }
+        self.floors.give_up(writer);
+        let dead = cx.tokens.clock().max(cx.roster.mark_of_damage(cell.slot)) + 1;
+        self.cell.dead = self.cell.dead.max(dead);
+        for lock in self.locks.iter_mut().filter(|lock| lock.stake.is_some()) {
+            lock.learn(cx, &Facts { dead, ..Facts::default() });
+            lock.shown.is_stale = true;
+        }
+        false
+    }
+
+    /// Nobody can tell who has held a lock while its claim was hidden, so its holders must stop.
+    /// The claim is put back first, which keeps others out while they do.
+    fn check_own(&mut self, cx: &mut Context, image: &RowImage<'_>, own: &Cell<'_>) {
+        match self.cell.compare(cx, image, own, &mut self.needs) {
+            Condition::Sound => {}
+            Condition::Damaged => {
+                cx.actions.push_back(Action::Report(Report::Mending(self.number)))
+            }
+            Condition::Hiding => {
+                cx.actions.push_back(Action::Report(Report::WentBack(self.number)));
+                cx.wants_sweep = true;
+                self.locks.iter_mut().for_each(|lock| lock.distrust(&mut self.needs));
+                if self.locks.iter().any(|lock| !lock.queue.holds.is_empty()) {
+                    cx.lapse_by(cx.now + cx.timings.beat / 10, Lapse::RolledBack);
+                }
+            }
+        }
+    }
+
+    pub fn has_claims(&self) -> bool {
+        self.locks.iter().any(|lock| lock.stake.is_some())
+    }
+
+    /// A read of its own, so that no request ever waits behind it.
+    pub fn start_visit(&self, cx: &mut Context) -> Visit {
+        cx.start_io(Purpose::Patrol, cx.layout.row(self.number).read_through(self.band));
+        let version = (!self.cell.owes_write()).then(|| self.cell.version());
+        Visit { row: self.number, band: self.band, version }
+    }
+
+    pub fn visit_ended(&mut self, cx: &mut Context, visit: Visit, bytes: &[u8]) {
+        let image = RowImage { layout: cx.layout.row(self.number), band: visit.band, bytes };
+        for cell in image.cells() {
+            if cell.slot != cx.me.slot {
+                self.floors.see(&cell);
+                if shows_overlap(cx, &self.locks, &cell) {
+                    cx.lapse_by(cx.now, Lapse::Overlap);
+                }
+            } else if visit.version == Some(self.cell.version()) && !self.cell.owes_write() {
+                self.check_own(cx, &image, &cell);
+            }
+        }
+        if !image.is_whole() && self.reading.is_none() {
+            self.band = self.band.max(visit.band + 1);
+        }
+    }
+
     fn drop_marks(&mut self, cx: &Context) {
         if std::mem::take(&mut self.cell.dead) != 0 {
             self.needs.urgent = all_sectors(cx);
@@ -345,6 +422,9 @@ impl Row {
         for index in 0..self.locks.len() {
             let lock = &mut self.locks[index];
             let has_claim = lock.sector == Some(sector);
+            if has_claim && succeeded {
+                lock.version = self.cell.version();
+            }
             if has_claim && lock.claim_written(cx, succeeded) {
                 self.reads = 0;
             }

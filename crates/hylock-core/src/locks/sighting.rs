@@ -123,12 +123,8 @@ impl Lock {
                     match entry {
                         Entry::Value(stored) => sighting.facts.merge(&stored.facts()),
                         Entry::Claim(claim) if is_void(cx, name, host, view.observations) => {
-                            let died = if claim.active.writes() {
-                                cx.roster.dead_mark(host.slot)
-                            } else {
-                                0
-                            };
-                            sighting.facts.dead = sighting.facts.dead.max(claim.dead).max(died);
+                            let dead = cx.roster.mark_of_void(host.slot, claim);
+                            sighting.facts.dead = sighting.facts.dead.max(dead);
                         }
                         Entry::Claim(claim) => sighting.add_claim(cx, host, claim),
                     }
@@ -152,8 +148,8 @@ impl Lock {
         sighting.is_mentioned = true;
         if !is_vacant {
             sighting.claims.push((host, Mode::Exclusive));
-        } else if host.generation != 0 {
-            sighting.facts.dead = sighting.facts.dead.max(cx.roster.ceiling(slot) + 1);
+        } else {
+            sighting.facts.dead = sighting.facts.dead.max(cx.roster.mark_of_damage(slot));
         }
     }
 }

@@ -14,7 +14,8 @@ use super::door::{Attempt, Outcome};
 use crate::context::Context;
 use crate::format::{Admission, Damage, Knock, Release};
 use crate::{
-    Action, Config, HostId, Instant, IoResult, JoinError, Purpose, Slot, Standing, Tenure, Uuid,
+    Action, Config, HostId, Instant, IoResult, JoinError, Purpose, Report, Slot, Standing, Tenure,
+    Uuid,
 };
 
 /// Low slots keep row reads short, so the first choice is among few. Each loss doubles them.
@@ -131,6 +132,11 @@ impl Joiner {
     fn choose(&mut self, cx: &mut Context, survey: &[u8]) -> Result<(), JoinError> {
         let observed = cx.roster.observe(self.io_started, cx.now, survey);
         observed.map_err(|_| JoinError::SpaceReplaced)?;
+        let is_running = |&slot: &Slot| cx.roster.standing(slot) == Standing::Pulsing;
+        if let Some(slot) = cx.roster.slots().filter(is_running).find(|&it| self.was_ours(cx, it)) {
+            self.config.former_owners.clear();
+            cx.actions.push_back(Action::Report(Report::FolderCopied(cx.roster.latest(slot))));
+        }
         let only_slot = self.config.only_slot;
         let slots = cx.roster.slots().filter(|&slot| only_slot.is_none_or(|only| only == slot));
         let prospects: Vec<_> = slots.map(|slot| (slot, self.prospect(cx, slot, survey))).collect();

@@ -6,6 +6,8 @@
 //! - the *sending* of a beat that its witnesses have acknowledged, but never past a ride-through
 //!   after the start of the last completed pulse.
 //!
+//! Nor does it pass the limit that `read_back` sets.
+//!
 //! One pulse is in flight at a time, and no two have the same number, so a heartbeat that looks
 //! unchanged is unchanged.
 
@@ -14,6 +16,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::pacer::Pacer;
+use super::read_back::ReadBack;
 use super::testimony::Testimony;
 use super::witnesses::Witnesses;
 use crate::context::Context;
@@ -38,6 +41,7 @@ pub(crate) struct Lease {
     witnesses: Witnesses,
     testimony: Testimony,
     pacer: Pacer,
+    read_back: ReadBack,
     /// Counts beats and pulses alike, on whichever channel.
     sequence: u64,
     began_at: Instant,
@@ -76,6 +80,7 @@ impl Lease {
             witnesses: Witnesses::default(),
             testimony: Testimony::default(),
             pacer: Pacer::new(config.overload),
+            read_back: ReadBack::new(cx.now),
             sequence: 0,
             began_at: cx.now,
             deadline: cx.now + cx.timings.lease,
@@ -115,15 +120,20 @@ impl Lease {
     }
 
     pub fn expired(&self, cx: &Context) -> Option<Lapse> {
+        if let Some((_, why)) = cx.doom.filter(|(at, _)| *at <= cx.now) {
+            return Some(why);
+        }
         (cx.now >= self.deadline).then(|| match self.completed {
             Some(_) if cx.now - self.next_beat > cx.timings.beat => Lapse::Paused,
+            Some(_) if self.deadline == self.read_back.limit(cx) => Lapse::Illegible,
             Some(it) if self.deadline < it.started + cx.timings.ride_through => Lapse::Unwitnessed,
             _ => Lapse::StorageLost,
         })
     }
 
     pub fn next_timer(&self, cx: &Context) -> Instant {
-        self.deadline.min(self.beat_due(cx)).min(self.pulse_due(cx))
+        let doom = cx.doom.map_or(Instant::NEVER, |(at, _)| at);
+        self.deadline.min(self.beat_due(cx)).min(self.pulse_due(cx)).min(doom)
     }
 
     /// A slow scan holds a beat up only for a moment.
@@ -169,6 +179,7 @@ impl Lease {
             self.sequence += 1;
         }
         let mut audience = self.witnesses.audience(cx);
+        audience.extend(&cx.estranged);
         if std::mem::take(&mut self.has_switched) || self.pacer.pace.channel == Channel::Network {
             audience.extend(cx.roster.members().map(|(host, _)| host).filter(|&it| it != cx.me));
         }
@@ -301,6 +312,7 @@ impl Lease {
         }
         self.witnesses.pulse_completed(cx);
         cx.tokens.pulse_completed(pulse.ceiling);
+        cx.completed_pulse = pulse.number;
         self.extend(cx);
         if self.reported_witnesses != self.heartbeat.witnesses {
             self.reported_witnesses.clone_from(&self.heartbeat.witnesses);
@@ -319,13 +331,16 @@ impl Lease {
         let until = by_witnesses
             .min(pulse.started + timings.ride_through)
             .max(pulse.started + timings.lease);
+        // No pulse would help a lease that only reading back holds up.
+        let earned = until.max(self.deadline);
+        let until = until.min(self.read_back.limit(cx));
         if until > self.deadline {
             self.deadline = until;
             cx.actions.push_back(Action::Deadline(until));
         }
         // A beat after the acknowledgements of a slow beat were due, there is still time to pulse.
         let margin = timings.lease.saturating_sub(timings.slow_beat() + timings.beat);
-        let running_out = Instant(self.deadline.0 - margin.as_nanos() as u64);
+        let running_out = Instant(earned.0 - margin.as_nanos() as u64);
         self.pulse_by = running_out.min(pulse.started + timings.longest_pulse_gap());
     }
 
@@ -351,6 +366,7 @@ impl Lease {
             }
         }
         cx.wants_pulse |= cx.roster.bad_reads(me.slot) > 1;
+        self.read_back.after_scan(cx, self.heartbeat.pulse != self.completed_before_scan);
         self.testimony.after_scan(cx);
         cx.wants_pulse |= self.testimony.accusations(cx) != self.heartbeat.accusations;
         cx.report_peer_switches();

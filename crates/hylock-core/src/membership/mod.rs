@@ -1,19 +1,24 @@
 //! Getting a slot, keeping its lease, giving it back, and breaking hosts that did not.
 
 mod breaker;
+mod copies;
 mod door;
 mod forget;
 mod joiner;
 mod lease;
 mod pacer;
+mod read_back;
+mod rebuild;
 mod stopper;
 mod testimony;
 mod witnesses;
 
 pub(crate) use breaker::Breaker;
+pub(crate) use copies::Copies;
 pub use forget::forget;
 pub(crate) use joiner::{Joiner, Joining};
 pub(crate) use lease::Lease;
+pub use rebuild::{Traces, rebuild};
 pub use stopper::Stopper;
 pub(crate) use witnesses::acks_needed;
 

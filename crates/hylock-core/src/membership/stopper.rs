@@ -68,8 +68,8 @@ impl Stopper {
         let read = (self.layout.heartbeat(host.slot), bytes);
         let seen = Heartbeat::decode(&self.layout, host.slot, read).map_err(drop)?;
         Ok(if seen.owner == owner && seen.state == SlotState::InUse {
-            let pulse = seen.pulse + 1;
-            Some(Stage::WriteY(Heartbeat { state: SlotState::Stopped, pulse, ..seen }))
+            let (pulse, ceiling) = (seen.pulse + 1, seen.ceiling.max(ceiling));
+            Some(Stage::WriteY(Heartbeat { state: SlotState::Stopped, pulse, ceiling, ..seen }))
         } else if seen.version() == found {
             let generation = host.generation;
             let left =

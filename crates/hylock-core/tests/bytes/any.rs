@@ -222,7 +222,8 @@ fn says() -> impl Strategy<Value = Says> {
 
 pub fn message(name: impl Strategy<Value = Vec<u8>>) -> impl Strategy<Value = Message> {
     let lock = (name, number(), number(), says()).prop_map(|(name, request, time, says)| {
-        Message::Lock { name: name[..].into(), request, time, says }
+        let stamp = hylock_core::Stamp { pulse: time, version: request };
+        Message::Lock { name: name[..].into(), request, time, stamp, says }
     });
     let beat = (number(), number(), number(), any::<[bool; 3]>()).prop_map(
         |(sequence, completed, sent, [is_overloaded, is_off_disk, is_leaving])| {

@@ -147,8 +147,13 @@ fn play(events: Vec<Event>) -> Vec<Action> {
 
 fn answer(solo: &mut Solo, message: Message) {
     let asked = solo.last_request();
-    if let (Some((from, name, request)), Message::Lock { time, says, .. }) = (asked, message) {
-        solo.host.handle_message(solo.now, from, Message::Lock { name, request, time, says });
+    if let (Some((from, name, request)), Message::Lock { time, stamp, says, .. }) = (asked, message)
+    {
+        solo.host.handle_message(
+            solo.now,
+            from,
+            Message::Lock { name, request, time, stamp, says },
+        );
     }
 }
 
@@ -225,7 +230,7 @@ proptest! {
             let (now, disk) = (Instant(count * 100_000_000_000), spoilt(&spoils).disk);
             prop_assert_eq!(roster.observe(now, now, &disk), Ok(()));
             prop_assert_eq!(roster.standing(2), Standing::Unused);
-            prop_assert!(roster.dead_mark(0) > 0);
+            prop_assert_eq!(roster.mark_of_damage(0) > 0, roster.latest(0).generation > 0);
             prop_assert_eq!(roster.observe(now, now, &disk[..512 + cut.index(20_000)]), Ok(()));
             for (host, had_ended) in hosts.into_iter().zip(had_ended) {
                 prop_assert!(!had_ended || roster.has_ended(host));

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::hash::Hasher;
 
 use hylock_core::format::{Geometry, Knock, Superblock};
-use hylock_core::{Beat, Facts, Instant, LockName, Message, Mode, Says, Ticket, Value};
+use hylock_core::{Beat, Facts, Instant, LockName, Message, Mode, Says, Stamp, Ticket, Value};
 
 use crate::samples::{self, Kind};
 
@@ -43,8 +43,17 @@ fn lock_messages_keep_their_bytes() {
         (Says::InUse, "03"),
         (Says::NotOwner, "04"),
     ] {
-        let message = Message::Lock { name: b"vm"[..].into(), request: 300, time: 2, says };
-        assert_eq!(hex(&postcard::to_stdvec(&message).unwrap()), format!("0002766dac0202{tail}"));
+        let message = Message::Lock {
+            name: b"vm"[..].into(),
+            request: 300,
+            time: 2,
+            stamp: Stamp { pulse: 3, version: 4 },
+            says,
+        };
+        assert_eq!(
+            hex(&postcard::to_stdvec(&message).unwrap()),
+            format!("0002766dac02020304{tail}")
+        );
     }
     assert_eq!(postcard::to_stdvec(&Mode::ALL).unwrap(), [0, 1, 2, 3, 4, 5]);
     assert_eq!(LockName::for_breaking(0x0102).as_bytes(), [0xff, 2, 1]);

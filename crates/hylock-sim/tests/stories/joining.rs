@@ -230,7 +230,7 @@ fn only_forget_opens_a_shut_door() {
 
     assert!(sim.forget(0));
     let ada = sim.newcomer("ada");
-    assert_eq!(sim.nodes[ada].id().generation, 1);
+    assert!(sim.nodes[ada].id().generation > knock.generation);
 }
 
 /// It gives up after a lease, with an error that says why.

@@ -33,6 +33,16 @@ pub enum Place {
     },
 }
 
+impl Place {
+    /// The row that it lies in, if it is part of the table.
+    pub fn row(self) -> Option<u32> {
+        match self {
+            Place::Cell { row, .. } | Place::BandMark { row, .. } => Some(row),
+            _ => None,
+        }
+    }
+}
+
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use hylock_core::format::{Damage, FORMAT_VERSION, GeometryError};
+use hylock_core::format::{FORMAT_VERSION, GeometryError};
 use hylock_core::{Slot, TimingsError};
 
 use super::Occupant;
@@ -105,10 +105,10 @@ pub enum AdminError {
     )]
     HostAlive { path: PathBuf, host: Occupant },
 
-    /// Without the heartbeat, nobody knows which tokens the host drew.
+    /// Two repairs could open one door twice.
     #[error(
-        "cannot forget slot {slot} of {path:?}: its heartbeat is damaged ({damage})\n\
-         help: leave the slot unused; or stop every host, then run `hylock format --force`"
+        "{path:?} is being repaired or formatted already\n\
+         help: wait for that to end"
     )]
-    SlotDamaged { path: PathBuf, slot: Slot, damage: Damage },
+    Repairing { path: PathBuf },
 }

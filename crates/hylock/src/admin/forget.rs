@@ -3,9 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use hylock_core::{Channel, HostId, Slot, Standing};
+use hylock_core::{Channel, HostId, Slot, Standing, Traces};
 
 use super::reader::table_superblock;
+use super::table::Table;
 use super::watch::Watch;
 use super::{AdminError, HostState, HostStatus, Occupant, Progress};
 use crate::disk::{Access, Buffer, Disk};
@@ -44,6 +45,9 @@ pub struct Forgotten {
 /// is off, or has restarted. A host that is seen to pulse is refused. One that is silent but has
 /// not been declared dead is watched until it is dead, and so is a slot whose door is shut.
 ///
+/// A heartbeat that is damaged, or older than the slot's cells, is written anew, with a token
+/// ceiling far above all that the disk shows.
+///
 /// Its journal is not replayed, so the caller also vouches for whatever that protects, and that no
 /// replay of it is running.
 ///
@@ -60,17 +64,18 @@ pub fn forget(
     let superblock = table_superblock(&disk)?;
     let mut watch = Watch::start(&disk, superblock)?;
     let slots = resolve(&watch, path, host, options.marks.is_some())?;
-    let writes = |watch: &Watch<'_>, slot| {
-        hylock_core::forget(&superblock.layout(), slot, &watch.survey)
-            .map_err(|damage| AdminError::SlotDamaged { path: path.into(), slot, damage })
-    };
-    // No wait would mend a damaged slot.
-    slots.iter().try_for_each(|&slot| writes(&watch, slot).map(drop))?;
+    let (layout, timings) = (superblock.layout(), superblock.timings);
+    let traces = traces(&disk, &mut watch, &slots, &mut progress)?;
+    let rebuild =
+        |watch: &Watch<'_>, slot| hylock_core::rebuild(&layout, slot, &watch.survey, &traces);
 
-    let death = superblock.timings.death();
+    let is_damaged = slots.iter().any(|&slot| watch.roster.standing(slot) == Standing::Damaged);
+    let death = if is_damaged { timings.death_unseen() } else { timings.death() };
     let needed = if options.now { on_trust(&watch, &slots).min(death) } else { death };
     let is_doubtful = |watch: &Watch<'_>, slot| {
-        watch.roster.standing(slot) == Standing::Unproven || watch.is_door_shut(slot)
+        watch.roster.standing(slot) == Standing::Unproven
+            || watch.is_door_shut(slot)
+            || rebuild(watch, slot).is_some()
     };
     let pulsing = watch.until_still(&slots, needed, is_doubtful, &mut progress)?;
     if let Some(&alive) = pulsing.first() {
@@ -84,7 +89,10 @@ pub fn forget(
 
     let mut all = Vec::new();
     for &slot in &slots {
-        for write in writes(&watch, slot)? {
+        let rebuilt = rebuild(&watch, slot);
+        let is_rebuilt = rebuilt.is_some();
+        let plain = || hylock_core::forget(&layout, slot, &watch.survey).expect("it is sound");
+        for write in rebuilt.unwrap_or_else(plain) {
             disk.perform(&write, &mut Buffer::default())
                 .map_err(|cause| Error::io(format!("write {path:?}"), cause))?;
         }
@@ -92,7 +100,7 @@ pub fn forget(
         let has_ended = watch.roster.has_ended(HostId { slot, generation: status.generation });
         all.push(Forgotten {
             host: watch.occupant(slot),
-            was_free: status.is_slot_free(),
+            was_free: status.is_slot_free() && !is_rebuilt,
             skipped_journal: Some(status.journal).filter(|it| !it.is_empty() && !has_ended),
         });
     }
@@ -104,6 +112,26 @@ pub fn forget(
         }
     }
     Ok(all)
+}
+
+/// What the table shows of earlier hosts, unless every heartbeat of `slots` is plainly the last.
+fn traces(
+    disk: &Disk,
+    watch: &mut Watch<'_>,
+    slots: &[Slot],
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> Result<Traces> {
+    let is_plain = |&slot: &Slot| {
+        watch.roster.standing(slot) != Standing::Damaged
+            && !watch.is_door_shut(slot)
+            && !is_free(watch, slot)
+    };
+    if slots.iter().all(is_plain) {
+        return Ok(Traces::default());
+    }
+    let traces = Table::read_whole(disk, &watch.superblock.layout(), progress)?.traces;
+    watch.look()?;
+    Ok(traces)
 }
 
 /// How long the hosts of `slots` may be silent while they run. One that pulses every beat may

@@ -193,16 +193,12 @@ fn without_stale<'a>(claims: impl Iterator<Item = &'a Published>) -> Vec<&'a Pub
 /// What a host that read this row would tell the lock's next holder.
 fn facts(entries: &Entries, row: &Row, members: &Members<'_>) -> Facts {
     let roster = members.after;
-    let left_by = |it: &Published| {
-        let died_writing = it.claim.active.writes() && members.died_claiming(it.host);
-        it.claim.dead.max(if died_writing { roster.dead_mark(it.host.slot) } else { 0 })
+    let left_by = |it: &Published| match members.died_claiming(it.host) {
+        true => roster.mark_of_void(it.host.slot, &it.claim),
+        false => it.claim.dead,
     };
-    // Nobody will rewrite the damaged cell of a host that has ended. It may have held anything.
-    let destroyed = row.damaged_slots().filter_map(|slot| {
-        let heartbeat = roster.heartbeat(slot).filter(|it| it.generation != 0)?;
-        let has_ended = roster.has_ended(HostId { slot, generation: heartbeat.generation });
-        has_ended.then(|| roster.dead_mark(slot).max(heartbeat.ceiling + 1))
-    });
+    let vacant = row.damaged_slots().filter(|&slot| roster.has_ended(roster.latest(slot)));
+    let destroyed = vacant.map(|slot| roster.mark_of_damage(slot));
     let dead = entries.claims.iter().map(left_by).chain(destroyed).fold(row.dead, u64::max);
     Facts { dead, ..entries.facts }
 }

@@ -1,5 +1,5 @@
 //! Making, inspecting and repairing lockspaces. Nothing here needs a membership, except to clear
-//! abandonment marks.
+//! abandonment marks and to mend cells.
 //!
 //! ```
 //! use hylock::admin::{self, FormatOptions};
@@ -17,6 +17,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod check;
 mod create;
 mod damage;
 mod device;
@@ -31,10 +32,12 @@ mod reader;
 mod rows;
 mod salvage;
 mod status;
+mod table;
 mod watch;
 
 use std::time::Duration;
 
+pub use check::{Checkup, Remedy, check, repair};
 pub use create::{create_if_missing, create_if_missing_with_progress};
 pub use damage::{Fault, Place};
 pub use doctor::{DoctorOptions, Finding, Severity, doctor};
@@ -47,6 +50,7 @@ pub use hylock_core::format::{Damage, Geometry, GeometryError, Superblock};
 pub use hylock_core::{Slot, TimingsError};
 pub use locks::{Claimant, LockState, LockStatus};
 pub use status::{Status, holders, lock_status, status};
+pub use table::FAULTS_MAX;
 
 /// How far a slow operation has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +63,13 @@ pub enum Progress<'a> {
         silent: Duration,
         /// How long they must be.
         needed: Duration,
+    },
+    /// The whole table is being read.
+    Reading {
+        /// Bytes so far.
+        done: u64,
+        /// Bytes in all.
+        total: u64,
     },
     /// A new lockspace is being written.
     Writing {

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use hylock_core::Io;
-use hylock_core::format::{Arrangement, SUPERBLOCKS_LENGTH, Superblock};
+use hylock_core::format::{Arrangement, Superblock};
 
-use crate::disk::{Buffer, Disk};
+use crate::disk::{Buffer, Disk, OPENING_LENGTH};
 use crate::{Error, Result};
 
 /// A read that races a write may be torn, but hardly this often in the same place.
@@ -41,7 +41,7 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn read_superblocks(&mut self) -> Result<Cow<'_, [u8]>> {
-        self.read(&Io::Read { offset: 0, length: SUPERBLOCKS_LENGTH })
+        self.read(&Io::Read { offset: 0, length: OPENING_LENGTH })
     }
 
     /// Reads again while `decode` finds damage, and keeps only the damage that every read shows.

@@ -4,15 +4,12 @@
 //! is right.
 
 use hylock_core::format::{
-    Geometry, Heartbeat, Primitive, RowImage, SLOTS_MAX, Superblock, Verdict,
+    Geometry, Heartbeat, Primitive, RowImage, SLOTS_MAX, Superblock, Verdict, sealing_uuid,
 };
 use hylock_core::{Timings, Uuid};
 
 use super::reader::Reader;
 use crate::Result;
-
-/// Where a sector has the half of the UUID that seals it.
-const SPACE_IN_SECTOR: usize = 8;
 
 /// A superblock with the right addresses. Its timings, and half of its UUID, are made up.
 pub(super) fn salvage(reader: &mut Reader<'_>) -> Result<Option<Superblock>> {
@@ -27,9 +24,7 @@ pub(super) fn salvage(reader: &mut Reader<'_>) -> Result<Option<Superblock>> {
         let blind = with(Uuid::default(), widest).layout();
         let scan = reader.read(&blind.scan())?;
         let uuid_if_sound = |slot| {
-            let mut uuid = Uuid::default();
-            let sector = &scan[blind.heartbeat(slot) as usize..];
-            uuid.0[..8].copy_from_slice(&sector[SPACE_IN_SECTOR..][..8]);
+            let uuid = sealing_uuid(&scan[blind.heartbeat(slot) as usize..]);
             Heartbeat::decode(&with(uuid, widest).layout(), slot, (0, &scan)).ok().map(|_| uuid)
         };
         let Some(uuid) = (0..widest.slots).find_map(uuid_if_sound) else { continue };

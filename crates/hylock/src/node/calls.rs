@@ -246,6 +246,10 @@ impl Node {
         self.lost.get().map_or(Ok(()), |loss| Err(loss.clone()))
     }
 
+    pub fn mend(self: &Arc<Node>, row: u32) {
+        self.step(|step| step.tell(|host, now| host.mend(now, row)));
+    }
+
     /// Drops this slot's dead marks in every row. A host does so at most once.
     pub async fn clear_marks(self: &Arc<Node>) -> Result<()> {
         self.step(|step| step.tell(Host::clear_marks));

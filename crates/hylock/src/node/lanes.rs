@@ -54,9 +54,10 @@ impl Job {
         match self {
             Job::Io(Purpose::Membership | Purpose::Pulse, _) | Job::Record(_) => Lane::Pulse,
             Job::Io(Purpose::Scan, _) => Lane::Scan,
-            Job::Io(Purpose::RowRead(_) | Purpose::RowWrite(_) | Purpose::Verdict(_), _) => {
-                Lane::Lock
-            }
+            Job::Io(
+                Purpose::Patrol | Purpose::RowRead(_) | Purpose::RowWrite(_) | Purpose::Verdict(_),
+                _,
+            ) => Lane::Lock,
         }
     }
 }

@@ -130,6 +130,11 @@ impl Node {
                 Report::RidingThrough
                 | Report::RodeThrough(_)
                 | Report::Accusing(_)
+                | Report::Mending(_)
+                | Report::WentBack(_)
+                | Report::Illegible(_)
+                | Report::Estranged(_)
+                | Report::FolderCopied(_)
                 | Report::CannotReplay(_) => warn(text),
                 Report::Breaking(_) | Report::Cleared(_) => conclude(text),
                 _ => inform(text),

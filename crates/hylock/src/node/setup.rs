@@ -34,6 +34,10 @@ impl Node {
     pub(super) fn outwait(&self, predecessor: &Node) {
         let grace =
             self.site.superblock.get().map_or(Duration::from_secs(1), |it| it.timings.grace);
+        if let Some(Error::Lost(Lapse::RolledBack)) = predecessor.lost.get() {
+            // Other hosts' claims may be lost too. They have to notice, and stop their holders.
+            block_for(self.site.timings().slow_beat() * 2 + grace, self.joined.wait());
+        }
         while block_for(grace, predecessor.left()).is_none() && !self.state().is_leaving {
             let mut state = predecessor.state();
             if state.outcome.is_none() && state.lanes.are_quiet() {

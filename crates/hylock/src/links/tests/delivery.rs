@@ -23,7 +23,8 @@ fn the_largest_message_fits_a_frame() {
     let facts = Facts { value, value_token: most, dead: most, clean: most };
     let name = LockName::from(&[b'n'; NAME_MAX][..]);
     let says = Says::Granted { clock: most, facts };
-    let message = Message::Lock { name, request: most, time: most, says };
+    let stamp = hylock_core::Stamp { pulse: most, version: most };
+    let message = Message::Lock { name, request: most, time: most, stamp, says };
     ada.links.send(bob.id, &bob.contact, &message);
     bob.inbox.wait_until(|it| it.messages == [(ada.id, message.clone())]);
 }
@@ -35,8 +36,14 @@ fn the_encoding_changes_only_with_the_version() {
     assert_eq!(wire::encode(&hello, &mut [0; wire::FRAME_MAX]), expected);
 
     let says = Says::Granted { clock: 5, facts: Facts { dead: 6, ..Facts::default() } };
-    let message = Message::Lock { name: LockName::from(&b"a"[..]), request: 3, time: 4, says };
-    let expected = [11, 0, 0, 1, b'a', 3, 4, 2, 5, 0, 0, 6, 0];
+    let message = Message::Lock {
+        name: LockName::from(&b"a"[..]),
+        request: 3,
+        time: 4,
+        stamp: Default::default(),
+        says,
+    };
+    let expected = [13, 0, 0, 1, b'a', 3, 4, 0, 0, 2, 5, 0, 0, 6, 0];
     assert_eq!(wire::encode(&message, &mut [0; wire::FRAME_MAX]), expected);
 }
 

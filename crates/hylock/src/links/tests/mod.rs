@@ -35,7 +35,7 @@ fn id(slot: Slot) -> HostId {
 
 fn numbered(request: u64) -> Message {
     let name = LockName::from(&[b'n'; 200][..]);
-    Message::Lock { name, request, time: 0, says: Says::InUse }
+    Message::Lock { name, request, time: 0, stamp: Default::default(), says: Says::InUse }
 }
 
 fn loopback() -> SocketAddr {

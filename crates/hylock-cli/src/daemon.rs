@@ -4,11 +4,13 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use hylock_daemon::config::{Config, Lockspace, Source, Watchdog};
+use hylock_daemon::handover::{self, Arrival, StartError};
 use hylock_daemon::notify;
 use hylock_daemon::observatory::Observatory;
-use hylock_daemon::server::{Server, Wake};
+use hylock_daemon::server::Wake;
 use hylock_sys::signal::SignalFd;
 use rustix::process::Signal;
 use tracing::{info, warn};
@@ -18,13 +20,14 @@ use crate::text::counted;
 use crate::{log, output};
 
 const SIGNALS: u64 = 0;
+const RELOAD: u64 = 1;
 const MACHINES_FILE: &str = "/etc/hylock/hylock.toml";
 
 /// Be this machine's host for every client, in the foreground
 ///
 /// `run`, `value` and the library use the daemon when it is there. An option beats its variable,
 /// which beats the configuration file.
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 pub struct Arguments {
     /// The configuration, in TOML [default: /etc/hylock/hylock.toml, for the machine's daemon]
     #[arg(long, value_name = "FILE")]
@@ -50,20 +53,24 @@ pub struct Arguments {
 
 pub fn main(arguments: Arguments, host: &HostOptions) -> anyhow::Result<ExitCode> {
     let source = source(&arguments, host)?;
-    let config = source.load()?;
-    config.options().check()?;
     log::asked_for()?;
-    if arguments.check {
-        return report_valid(&source, &config);
+    let (only_checks, host) = (arguments.check, host.clone());
+    let sources = Arc::new(move || self::source(&arguments, &host));
+    let Some(arrival) = Arrival::begin(sources).map_err(cause)? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    arrival.config.options().check()?;
+    if only_checks {
+        return report_valid(&source, &arrival.config);
     }
-    let (signals, _) = SignalFd::divert(&[Signal::INT, Signal::TERM])?;
-    log::start_queued(config.log)?;
-    let outcome = serve(&source, &config, &signals);
+    let (signals, _) = SignalFd::divert(&[Signal::INT, Signal::TERM, Signal::HUP])?;
+    log::start_queued(arrival.config.log)?;
+    let outcome = serve(&source, arrival, &signals);
     hylock_daemon::log::flush();
     outcome
 }
 
-fn source(arguments: &Arguments, host: &HostOptions) -> anyhow::Result<Source> {
+fn source(arguments: &Arguments, host: &HostOptions) -> hylock::Result<Source> {
     let spaces = arguments.spaces.iter().map(|path| std::path::absolute(path).map(Lockspace::at));
     let given = Config {
         socket: host.socket.clone(),
@@ -73,7 +80,9 @@ fn source(arguments: &Arguments, host: &HostOptions) -> anyhow::Result<Source> {
         network: host.no_network.then_some(false),
         overload: host.overload,
         metrics: arguments.metrics,
-        lockspaces: spaces.collect::<Result<_, _>>()?,
+        lockspaces: spaces
+            .collect::<Result<_, _>>()
+            .map_err(|error| hylock::Error::io("find a lockspace", error))?,
         ..Config::default()
     };
     // A daemon with a socket or a state folder of its own is not the one that the file is for.
@@ -95,6 +104,15 @@ fn watchdog_variable() -> hylock::Result<Option<Watchdog>> {
     std::env::var_os(name).filter(|text| !text.is_empty()).map(parse).transpose()
 }
 
+/// The error that decides the exit code.
+fn cause(error: StartError) -> anyhow::Error {
+    match error {
+        StartError::Config(error) => error.into(),
+        StartError::Library(error) => error.into(),
+        other => other.into(),
+    }
+}
+
 fn report_valid(source: &Source, config: &Config) -> anyhow::Result<ExitCode> {
     let what = source.file.as_ref().map_or("The command line".into(), |file| format!("{file:?}"));
     let mut out = output::stdout();
@@ -104,10 +122,13 @@ fn report_valid(source: &Source, config: &Config) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn serve(source: &Source, config: &Config, signals: &SignalFd) -> anyhow::Result<ExitCode> {
+fn serve(source: &Source, arrival: Arrival, signals: &SignalFd) -> anyhow::Result<ExitCode> {
     let observatory = Observatory::install();
-    config.metrics.map(|address| observatory.serve_metrics(address)).transpose()?;
-    let server = Server::start(config)?;
+    match arrival.config.metrics.map(|address| observatory.serve_metrics(address)) {
+        Some(Err(error)) if arrival.takes_over() => warn!("{error}"),
+        outcome => drop(outcome.transpose()?),
+    }
+    let (server, mut reloader) = arrival.serve(RELOAD).map_err(cause)?;
     server.watch(signals, SIGNALS)?;
     // Locks matter more than the view of them.
     let _operators = observatory.serve_operators(&server).inspect_err(|error| warn!("{error}"));
@@ -116,17 +137,21 @@ fn serve(source: &Source, config: &Config, signals: &SignalFd) -> anyhow::Result
     notify::ready();
     loop {
         match server.next() {
+            Wake::Call(call) if call.verb == handover::VERB => reloader.hear(&call),
             Wake::Call(call) => {
                 let refusal = format!("it does not know {:?}\nhelp: upgrade it", call.verb);
                 server.reply(call.caller, Err(refusal));
             }
-            Wake::Ready(_) => {
-                if signals.take().is_some() {
+            Wake::Ready(RELOAD) => reloader.go_on(),
+            Wake::Ready(_) => match signals.take().map(|it| it.signal) {
+                None => {}
+                Some(Signal::HUP) => reloader.hear_signal(),
+                Some(_) => {
                     info!("stopping, with {} held", counted(server.held(), "lock"));
                     notify::stopping();
                     server.stop();
                 }
-            }
+            },
             Wake::Stopped => {
                 info!("stopped");
                 return Ok(ExitCode::SUCCESS);

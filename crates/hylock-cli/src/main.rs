@@ -14,6 +14,7 @@ mod log;
 mod lookout;
 mod output;
 mod progress;
+mod reload;
 mod run;
 mod status;
 mod text;
@@ -59,6 +60,7 @@ enum Command {
     Forget(forget::Arguments),
     Doctor(doctor::Arguments),
     Daemon(daemon::Arguments),
+    Reload(reload::Arguments),
     Dump(dump::Arguments),
 }
 
@@ -87,6 +89,7 @@ fn main() -> ExitCode {
         Command::Evict(arguments) => evict::main(arguments, &host),
         Command::Forget(arguments) => forget::main(arguments, &host),
         Command::Doctor(arguments) => doctor::main(arguments, &host),
+        Command::Reload(arguments) => reload::main(arguments, &host),
         Command::Daemon(arguments) => daemon::main(arguments, &host),
         Command::Dump(arguments) => dump::main(arguments),
     };

@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod guard;
+pub mod handover;
 pub mod log;
 mod metrics;
 pub mod notify;

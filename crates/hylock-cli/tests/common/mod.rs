@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
 pub mod daemon;
+pub mod freezable;
 pub mod plant;
 
 use std::collections::HashMap;
@@ -45,7 +46,11 @@ pub struct Rig {
 impl Rig {
     /// With no lockspace. It lies in the build folder, since /tmp may lack direct I/O.
     pub fn empty() -> Rig {
-        let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        Rig::within(env!("CARGO_TARGET_TMPDIR"))
+    }
+
+    pub fn within(parent: &str) -> Rig {
+        let folder = TempDir::new_in(parent).unwrap();
         Rig { daemons: Mutex::default(), folder }
     }
 

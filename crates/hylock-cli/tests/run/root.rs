@@ -1,9 +1,8 @@
 //! Processes that cannot be killed, and storage that hangs. Both take root to set up.
 
-use std::path::PathBuf;
-
 use rustix::process::Signal;
 
+use crate::common::freezable::Freezable;
 use crate::common::{HYLOCK, Rig, SPACE, finish, is_served, start, wait_until};
 use crate::support::{BRISK, PATIENT, RunRig, all_gone, is_alive, node_of};
 
@@ -25,37 +24,6 @@ fn the_lock_is_not_freed_while_a_process_lives_that_run_may_not_signal() {
     other.signal(Signal::KILL);
     run.finish().exits(75);
     assert_eq!(rig.next_abandoned(), "1");
-}
-
-/// A file system of the test's own, whose writes can be made to hang.
-struct Freezable<'a>(&'a Rig, PathBuf);
-
-impl Freezable<'_> {
-    /// Moves the rig's lockspace onto it.
-    fn under(rig: &Rig) -> Freezable<'_> {
-        let storage = Freezable(rig, rig.path("mnt"));
-        storage.sh(&format!(
-            "truncate -s 16M image && mkfs.ext4 -q image && mkdir mnt && mount -o loop image mnt &&
-             mv {SPACE} mnt && ln -s mnt/{SPACE} && sync -f mnt"
-        ));
-        storage
-    }
-
-    fn sh(&self, line: &str) {
-        finish(self.0.command("admin", "sh").args(["-c", line])).succeeds();
-    }
-
-    /// On anything but its own mount point, fsfreeze would freeze the machine's file system.
-    fn freeze(&self) {
-        self.sh("mountpoint -q mnt && fsfreeze --freeze mnt");
-    }
-}
-
-impl Drop for Freezable<'_> {
-    fn drop(&mut self) {
-        let line = "mountpoint -q \"$0\" && { fsfreeze --unfreeze \"$0\"; umount --lazy \"$0\"; }";
-        finish(self.0.command("admin", "sh").args(["-c", line]).arg(&self.1));
-    }
 }
 
 #[test]

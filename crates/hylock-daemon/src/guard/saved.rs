@@ -4,6 +4,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 use hylock::guard::Board;
 use hylock_core::Tenure;
@@ -34,6 +35,12 @@ struct SavedHost {
 }
 
 impl Guard {
+    /// Lets a guard that is being started take up its duty, so that an exec does not strand it.
+    pub fn await_briefing(&self, patience: Duration) {
+        let is_behind = |ledger: &mut Ledger| ledger.heard < ledger.version;
+        drop(self.0.heard.wait_timeout_while(self.0.ledger(), patience, is_behind));
+    }
+
     /// No host may begin, try a door or end between this and the exec.
     pub fn save(&self, outgoing: &mut Outgoing) -> Saved {
         let ledger = self.0.ledger();

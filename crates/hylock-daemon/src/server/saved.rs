@@ -114,11 +114,10 @@ impl SavedServer<'_> {
 }
 
 impl Server {
-    /// When the first lease ends, unless it is extended.
-    pub fn earliest_deadline(&self) -> Instant {
-        let earliest =
-            |state: &mut State| state.hosts.values().filter_map(|it| it.hosted.deadline()).min();
-        self.0.with(earliest).unwrap_or(Instant::NEVER)
+    /// When the first lease ends unless it is extended, and the path of its lockspace.
+    pub fn earliest_deadline(&self) -> Option<(Instant, PathBuf)> {
+        let lease = |host: &Host| Some((host.hosted.deadline()?, host.hosted.path().into()));
+        self.0.with(|state| state.hosts.values().filter_map(lease).min())
     }
 
     /// Stops everything, waiting for I/O until `limit`, and gives `hand_over` the state and its
@@ -130,6 +129,7 @@ impl Server {
         limit: Instant,
         hand_over: impl FnOnce(SavedServer<'_>, Outgoing) -> T,
     ) -> Result<T, Obstacle> {
+        self.0.office.guard.await_briefing((limit - clock::now()) / 4);
         let hold_back = |state: &mut State, is_held| {
             state.hosts.values().for_each(|host| host.hosted.hold_back(is_held));
         };

@@ -100,7 +100,10 @@ impl Node {
 
     /// Hosts that open the path from now on would not see this host's claims.
     fn check_path(self: &Arc<Node>, disk: &Disk) {
-        if let Ok(false) = disk.is_at(&self.site.settings.path) {
+        self.state().is_checking_path = true;
+        let is_there = disk.is_at(&self.site.settings.path);
+        self.state().is_checking_path = false;
+        if let Ok(false) = is_there {
             self.give_up(Lapse::SpaceReplaced);
         }
     }

@@ -54,6 +54,7 @@ pub(super) struct State {
     pub notes: Vec<Note>,
     /// The keeper is at something that may hang, and not waiting.
     pub is_keeper_busy: bool,
+    pub is_checking_path: bool,
     pub watched_load: Load,
     timer_due: Option<Instant>,
 }

@@ -136,6 +136,7 @@ impl Hosted {
         let state = self.0.state.lock().ok()?;
         let is_still = state.lanes.are_idle()
             && !state.is_keeper_busy
+            && !state.is_checking_path
             && state.notes.is_empty()
             && state.replays == 0
             && state.outcome.is_none();

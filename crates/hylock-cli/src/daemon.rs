@@ -71,7 +71,15 @@ pub fn main(arguments: Arguments, host: &HostOptions) -> anyhow::Result<ExitCode
 }
 
 fn source(arguments: &Arguments, host: &HostOptions) -> hylock::Result<Source> {
-    let spaces = arguments.spaces.iter().map(|path| std::path::absolute(path).map(Lockspace::at));
+    let fence = host.fence.fencing();
+    fence.check()?;
+    if fence.is_set() && arguments.spaces.is_empty() {
+        let (name, value) = ("the list of lockspaces to fence in", String::new());
+        let help = "name them after the options, or use [lockspace.fence] in the file";
+        return Err(hylock::Error::BadSetting { name, value, help });
+    }
+    let listed = |path| Lockspace { path, fence: fence.clone() };
+    let spaces = arguments.spaces.iter().map(|path| std::path::absolute(path).map(listed));
     let given = Config {
         socket: host.socket.clone(),
         host: host.name.clone(),

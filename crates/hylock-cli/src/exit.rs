@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use hylock::Error;
 use hylock::admin::AdminError;
+use hylock::{Error, FenceError};
 use hylock_daemon::config::ConfigError;
 use hylock_daemon::observatory::MetricsError;
 
@@ -101,6 +101,8 @@ pub fn code_of(error: &Error) -> u8 {
         | Error::SectorSize { .. } => UNAVAILABLE,
         Error::Storage { .. } => IO,
         Error::Io { cause, .. } => code_of_io(cause),
+        Error::Fence(FenceError::Refused { .. }) => IO,
+        Error::Fence(_) => UNAVAILABLE,
         Error::Admin(error) => code_of_admin(error),
         _ => SOFTWARE,
     }

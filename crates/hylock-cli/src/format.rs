@@ -7,11 +7,19 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use hylock::Timings;
-use hylock::admin::{self, FormatOptions, Geometry, Superblock};
+use hylock::admin::{self, FormatOptions, Geometry, Primitive, Superblock};
 
 use crate::text::{counted, escaped};
 use crate::{duration, output, progress};
+
+const PRIMITIVES: [(&str, Primitive); 3] =
+    [("stake", Primitive::Stake), ("scsi2", Primitive::Scsi2), ("scsi3", Primitive::Scsi3)];
+
+fn primitive_named(name: String) -> Primitive {
+    PRIMITIVES.iter().find(|it| it.0 == name).expect("the parser lists them").1
+}
 
 /// Make a lockspace in a file or on a block device
 ///
@@ -38,6 +46,12 @@ pub struct Arguments {
     /// 512 or 4096 [default: 4096; 512 in a file whose local file system allows it]
     #[arg(long, value_name = "N")]
     sector_size: Option<usize>,
+
+    /// Take this SCSI reservation around joining, and around taking a free lock. It needs root and a
+    /// whole SCSI disk, and is slower and no safer than the stake alone
+    #[arg(long, value_name = "KIND", default_value = "stake")]
+    #[arg(value_parser = PossibleValuesParser::new(PRIMITIVES.map(|it| it.0)).map(primitive_named))]
+    primitive: Primitive,
 
     /// Overwrite data; a mounted device or a lockspace with live hosts is still refused
     #[arg(short, long)]
@@ -92,9 +106,11 @@ impl Periods {
 }
 
 pub fn main(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments { space, hosts, locks, name_length, sector_size, force, periods } = arguments;
+    let Arguments { space, hosts, locks, name_length, sector_size, primitive, force, periods } =
+        arguments;
     let timings = periods.timings();
-    let options = FormatOptions { hosts, locks, name_length, sector_size, timings, force };
+    let options =
+        FormatOptions { hosts, locks, name_length, sector_size, timings, primitive, force };
     let mut display = progress::Display::default();
     let made = admin::format_with_progress(&space, &options, |step| display.show(step))?;
     drop(display);
@@ -110,7 +126,9 @@ pub fn shape(superblock: &Superblock) -> String {
     let Geometry { slots, rows, sector_size, .. } = superblock.geometry;
     let length = ByteSize(superblock.layout().length());
     let (hosts, rows) = (counted(slots, "host"), counted(rows, "row"));
-    format!("{length}, {hosts}, {rows}, {sector_size}-byte sectors")
+    let reserves = PRIMITIVES[1..].iter().find(|it| it.1 == superblock.primitive);
+    let reserves = reserves.map(|(name, _)| format!(", {name} reservations")).unwrap_or_default();
+    format!("{length}, {hosts}, {rows}, {sector_size}-byte sectors{reserves}")
 }
 
 /// A lockspace's timings, in one line.

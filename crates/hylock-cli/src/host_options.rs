@@ -41,6 +41,9 @@ pub struct HostOptions {
     /// pressure over 10 s, in percent), and load (the average over a minute).
     #[arg(long, global = true, value_name = "SIGNALS")]
     pub overload: Option<hylock::Overload>,
+
+    #[command(flatten)]
+    pub fence: crate::fence::FenceOptions,
 }
 
 impl HostOptions {
@@ -51,7 +54,7 @@ impl HostOptions {
 
     /// What to join with. Whatever was not given here comes from the variables.
     pub fn options(&self) -> hylock::Options {
-        let mut options = hylock::Options::new();
+        let mut options = hylock::Options::new().fencing(self.fence.fencing());
         if let Some(name) = &self.name {
             options = options.host(name);
         }

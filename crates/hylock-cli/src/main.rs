@@ -6,6 +6,7 @@ mod dump;
 mod duration;
 mod evict;
 mod exit;
+mod fence;
 mod forget;
 mod format;
 mod host_options;
@@ -57,6 +58,7 @@ enum Command {
     Watch(watch::Arguments),
     Value(value::Arguments),
     Evict(evict::Arguments),
+    Fence(fence::Arguments),
     Forget(forget::Arguments),
     Doctor(doctor::Arguments),
     Daemon(daemon::Arguments),
@@ -87,6 +89,7 @@ fn main() -> ExitCode {
         Command::Watch(arguments) => watch::main(arguments, &host),
         Command::Value(arguments) => value::main(arguments, &host),
         Command::Evict(arguments) => evict::main(arguments, &host),
+        Command::Fence(arguments) => fence::main(arguments, &host),
         Command::Forget(arguments) => forget::main(arguments, &host),
         Command::Doctor(arguments) => doctor::main(arguments, &host),
         Command::Reload(arguments) => reload::main(arguments, &host),

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::format::{HOST_NAME_MAX, Journal, Profile, SlotState};
 use crate::{
-    Bytes, HostId, Instant, Io, Label, Message, Mode, Purpose, Report, Route, Slot, Thresholds,
-    Uuid, Value,
+    Bytes, Fence, HostId, Instant, Io, Label, Message, Mode, Purpose, Report, Reserve, Route, Slot,
+    Thresholds, Uuid, Value,
 };
 
 /// How far a pulse sets the token ceiling ahead. Each death skips up to this many tokens, so they
@@ -24,6 +24,8 @@ pub struct Config {
     /// Owners that ran on this machine and whose node and guard have both exited. Their slots are
     /// preferred, and reused even after a crash, since no write of theirs can still land.
     pub former_owners: Vec<Uuid>,
+    /// Those of them whose holders were seen to end, and which therefore need no fence.
+    pub stopped_owners: Vec<Uuid>,
     /// Whether to wait while live hosts fill every slot.
     pub wait_for_slot: bool,
     /// Join this slot or none.
@@ -163,6 +165,9 @@ pub enum Lapse {
     /// The guard is gone or has fired.
     #[error("this host's guard process ended")]
     GuardLost,
+    /// Its machine's key is no longer registered on a fence disk.
+    #[error("this machine was fenced off a data disk")]
+    Fenced,
     /// The daemon that served this process is gone.
     #[error("the daemon that served this process ended")]
     DaemonLost,
@@ -183,6 +188,9 @@ pub enum JoinError {
         /// Those whose heartbeat cannot be read.
         damaged: Vec<Slot>,
     },
+    /// The host of this slot ran during this boot of this machine, and may have left holders that
+    /// only a fence can stop. A live host here would keep others from fencing it.
+    Orphans(Slot),
     /// I/O kept failing.
     Storage,
     /// The storage holds another lockspace now.
@@ -246,6 +254,11 @@ pub enum Action {
     /// Replay this, and report to [`Host::replay_ended`](crate::Host::replay_ended). A replayer is
     /// a holder: it must be stopped like any other when the lease ends.
     Replay(Box<Replay>),
+    /// Do this, and report to [`Host::fence_ended`](crate::Host::fence_ended). Like a replayer, it
+    /// must be stopped when the lease ends.
+    Fence(Box<Fence>),
+    /// Do this, and report to [`Host::reserve_ended`](crate::Host::reserve_ended).
+    Reserve(Reserve),
     /// For the log.
     Report(Report),
     /// Stop every holder, and release each hold once its holder is gone. Calls that were waiting

@@ -6,6 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::format::{Heartbeat, Layout, Superblock};
+use crate::membership::Home;
+use crate::reservation::Reservation;
 use crate::scans::Scans;
 use crate::tokens::Tokens;
 use crate::{
@@ -22,6 +24,8 @@ pub(crate) struct Context {
     pub me: HostId,
     pub machine: u64,
     pub can_replay: bool,
+    pub home: Home,
+    pub reservation: Reservation,
     /// The dead mark for damage in a cell that this slot's earlier hosts wrote.
     pub inherited_mark: u64,
     pub roster: Roster,
@@ -72,6 +76,8 @@ impl Context {
             me: HostId { slot: 0, generation: 0 },
             machine: config.profile.machine,
             can_replay: config.can_replay,
+            home: Home::new(config),
+            reservation: Reservation::new(superblock.primitive, &superblock.timings),
             inherited_mark: 0,
             roster: Roster::new(superblock),
             scans: Scans::default(),
@@ -132,8 +138,10 @@ impl Context {
         self.actions.push_back(Action::Io(purpose, io));
     }
 
-    pub fn end_io(&mut self, purpose: Purpose) {
-        assert!(self.in_flight.remove(&purpose).is_some(), "no I/O in flight for {purpose:?}");
+    pub fn end_io(&mut self, purpose: Purpose, succeeded: bool) {
+        let is_write = self.in_flight.remove(&purpose);
+        assert!(is_write.is_some(), "no I/O in flight for {purpose:?}");
+        self.reservation.io_ended(is_write == Some(true), succeeded);
     }
 
     pub fn is_in_flight(&self, purpose: Purpose) -> bool {

@@ -15,15 +15,15 @@ use crate::member::{Member, Progress};
 use crate::membership::{Joiner, Joining};
 use crate::{
     Action, Condition, Config, Ending, Handle, HostId, Instant, IoResult, JoinError, Lapse, Load,
-    Message, Mode, NAME_MAX, Purpose, Rank, Refusal, Request, Roster, Step, Stopper, Tenure, Value,
-    Waiting,
+    Message, Mode, NAME_MAX, Proof, Purpose, Rank, Refusal, Request, Reserved, Roster, Step,
+    Stopper, Tenure, Uuid, Value, Waiting,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Phase {
     Joining(Box<Joiner>),
     Member(Box<Member>),
-    /// Waits for holders and replayers to go and writes to return.
+    /// Waits for holders, replayers and fences to go and writes to return.
     Lapsed {
         tenure: Tenure,
         holds: BTreeSet<Handle>,
@@ -32,6 +32,8 @@ enum Phase {
     Stopping(Box<Stopper>),
     /// The write of CLEAR is in flight.
     Clearing,
+    /// Only the reservation is left to let go of.
+    Unreserving(Result<(), JoinError>),
     Ended,
 }
 
@@ -63,11 +65,12 @@ impl Host {
 
     /// When [`Host::handle_timer`] is next needed.
     pub fn next_timer(&self) -> Instant {
-        match &self.phase {
+        let phases = match &self.phase {
             Phase::Joining(joiner) => joiner.next_timer(),
             Phase::Member(member) => member.next_timer(&self.cx),
             _ => Instant::NEVER,
-        }
+        };
+        phases.min(self.cx.reservation.next_timer())
     }
 
     /// What this host knows of the others.
@@ -179,6 +182,42 @@ impl Host {
         });
     }
 
+    /// What an `Action::Fence` started is over. One that proved nothing is tried again, here or on
+    /// another host.
+    pub fn fence_ended(&mut self, now: Instant, dead: HostId, proof: Option<Proof>) {
+        self.step(now, |host| match &mut host.phase {
+            Phase::Member(member) => {
+                member.breaker.fence_ended(&mut host.cx, &mut member.table, dead, proof);
+            }
+            Phase::Lapsed { replays, .. } => drop(replays.remove(&dead)),
+            _ => {}
+        });
+    }
+
+    /// Brings [`Config::former_owners`] and [`Config::stopped_owners`] up to date, for deciding who
+    /// needs a fence.
+    pub fn handle_exits(&mut self, former_owners: Vec<Uuid>, stopped_owners: Vec<Uuid>) {
+        (self.cx.home.former_owners, self.cx.home.stopped_owners) = (former_owners, stopped_owners);
+    }
+
+    /// Takes the outcome of an `Action::Reserve`.
+    pub fn reserve_ended(&mut self, now: Instant, outcome: Reserved) {
+        self.step(now, |host| {
+            let cx = &mut host.cx;
+            cx.reservation.ended(now, outcome);
+            match &mut host.phase {
+                Phase::Joining(joiner) => {
+                    let joining = joiner.reserve_ended(cx, outcome);
+                    host.follow_join(joining);
+                }
+                Phase::Member(member) if cx.reservation.is_admitting() => {
+                    member.table.revisit(cx, false)
+                }
+                _ => {}
+            }
+        });
+    }
+
     /// Takes a reading of the machine's load. If [`Config::overload`] watches any, give one every
     /// beat.
     pub fn handle_load(&mut self, now: Instant, load: Load) {
@@ -234,7 +273,7 @@ impl Host {
     pub fn handle_io(&mut self, now: Instant, purpose: Purpose, result: IoResult<'_>) {
         self.step(now, |host| {
             let cx = &mut host.cx;
-            cx.end_io(purpose);
+            cx.end_io(purpose, result.is_ok());
             match (&mut host.phase, purpose) {
                 (Phase::Joining(joiner), _) => {
                     let joining = joiner.handle_io(cx, result);
@@ -338,6 +377,21 @@ impl Host {
     }
 
     fn advance(&mut self) {
+        self.advance_phase();
+        let cx = &mut self.cx;
+        if !cx.reservation.is_used() {
+            return;
+        }
+        if matches!(self.phase, Phase::Unreserving(_) | Phase::Ended) {
+            cx.reservation.abandon();
+        }
+        cx.reservation.advance(cx.now, cx.me.slot, &mut cx.actions);
+        if let Phase::Unreserving(result) = &self.phase {
+            self.end(result.clone());
+        }
+    }
+
+    fn advance_phase(&mut self) {
         let cx = &mut self.cx;
         match &mut self.phase {
             Phase::Joining(joiner) => {
@@ -357,7 +411,7 @@ impl Host {
                     self.phase = Phase::Stopping(Box::new(stopper));
                 }
             }
-            Phase::Stopping(_) | Phase::Clearing | Phase::Ended => {}
+            Phase::Stopping(_) | Phase::Clearing | Phase::Unreserving(_) | Phase::Ended => {}
         }
     }
 
@@ -377,6 +431,7 @@ impl Host {
         if let Phase::Member(member) = &mut self.phase {
             let holds = std::mem::take(&mut member.table).lapse(&mut self.cx);
             self.cx.actions.push_back(Action::Lapsed(why));
+            self.cx.reservation.abandon();
             let replays = member.breaker.replays().collect();
             let mut tenure = member.lease.tenure;
             if why == Lapse::RolledBack {
@@ -388,6 +443,10 @@ impl Host {
     }
 
     fn end(&mut self, result: Result<(), JoinError>) {
+        if !self.cx.reservation.is_idle() {
+            self.phase = Phase::Unreserving(result);
+            return;
+        }
         self.phase = Phase::Ended;
         self.cx.actions.push_back(Action::Ended(result));
     }

@@ -19,6 +19,7 @@ mod message;
 mod mode;
 mod overload;
 mod report;
+mod reservation;
 mod roster;
 pub mod saved;
 mod scans;
@@ -35,11 +36,12 @@ pub use ids::{
     Bytes, HostId, LABEL_MAX, Label, LockName, NAME_MAX, Rank, Slot, Ticket, Uuid, VALUE_MAX, Value,
 };
 pub use io::{Io, IoFailed, IoResult, Purpose, Step};
-pub use membership::{Stopper, Traces, forget, rebuild};
+pub use membership::{Fence, Hindrance, Proof, Stopper, Traces, forget, may_have_holders, rebuild};
 pub use message::{Beat, Facts, Message, Says, Stamp};
 pub use mode::{Mode, UnknownMode};
 pub use overload::{Channel, Load, Pace, Thresholds};
 pub use report::Report;
+pub use reservation::{Reserve, Reserved};
 pub use roster::{Presence, Roster, SpaceReplaced, Standing};
 pub use time::{Instant, Timings, TimingsError};
 pub use traffic::{Change, Condition, LockNews, Route, Traffic, Waiting};

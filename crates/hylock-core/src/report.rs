@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Demand, Handle, HostId, LockNews, Pace, Slot};
+use crate::{Demand, Handle, Hindrance, HostId, LockNews, Pace, Slot};
 
 /// Something worth a line in a log.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -26,6 +26,10 @@ pub enum Report {
     Breaking(HostId),
     /// That host's journal waits for a host that can replay it.
     CannotReplay(HostId),
+    /// That host waits for a fence that this host may not use.
+    CannotFence(HostId, Hindrance),
+    /// The reservation of the lockspace's device has been taken for too long.
+    BreakingReservation,
     /// This host is rewriting its part of this row, which was damaged.
     Mending(u32),
     /// It is rewriting its part of this row, which had gone back to an older state.
@@ -92,6 +96,14 @@ impl Report {
                  ignoring what it holds",
                 name(*host)
             ),
+            Report::CannotFence(host, why) => format!(
+                "host {} is dead, but {why}; its locks stay taken until another host or \
+                 `hylock fence` has fenced it, or an operator forgets it",
+                name(*host)
+            ),
+            Report::BreakingReservation => {
+                "the SCSI reservation was not released; breaking it".into()
+            }
             Report::Cleared(host) => {
                 format!("host {} is broken, and its locks are free", name(*host))
             }

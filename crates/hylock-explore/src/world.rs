@@ -140,6 +140,7 @@ impl<'a> World<'a> {
                 profile: Profile { machine: index as u64, contact, ..Profile::default() },
                 seed: Uuid([index as u8 + 1; 16]),
                 former_owners: Vec::new(),
+                stopped_owners: Vec::new(),
                 wait_for_slot: role.waits_for_slot,
                 only_slot: Some(role.slot),
                 overload: Thresholds::usual(&TIMINGS),

@@ -4,6 +4,7 @@
 
 mod damage_rules;
 mod edit;
+mod fence_rules;
 mod lease_rules;
 mod lock_rules;
 mod slot_rules;
@@ -29,9 +30,15 @@ struct Args {
 }
 
 fn rules() -> impl Iterator<Item = &'static Rule> {
-    [lock_rules::RULES, lease_rules::RULES, slot_rules::RULES, damage_rules::RULES]
-        .into_iter()
-        .flatten()
+    [
+        lock_rules::RULES,
+        lease_rules::RULES,
+        slot_rules::RULES,
+        damage_rules::RULES,
+        fence_rules::RULES,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 fn workspace() -> &'static Path {
@@ -138,6 +145,8 @@ fn is_unsafe(failure: &str) -> bool {
         "journal",
         "no recovery",
         "two copies",
+        "unfenced",
+        "fenced its own",
     ];
     failure.split_once("failed: ").is_some_and(|(_, why)| kinds.iter().any(|it| why.contains(it)))
 }

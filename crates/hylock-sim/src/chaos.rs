@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use hylock_core::format::{Arrangement, Geometry};
-use hylock_core::{Instant, Load, Slot, TOKEN_WINDOW, Thresholds, Timings};
+use hylock_core::format::{Arrangement, Geometry, Primitive};
+use hylock_core::{Instant, Load, Proof, Slot, TOKEN_WINDOW, Thresholds, Timings};
 
 use crate::dice::Dice;
 use crate::disk::Storage;
+use crate::fences::Means;
 use crate::mayhem::{FAULTS, Fault, GENTLE_FAULTS};
 use crate::network::Weather;
 use crate::node::{Life, NodeId};
@@ -115,7 +116,15 @@ fn draw_setup(dice: &mut Dice, machines: usize) -> Setup {
         rows: dice.pick(&[1, 1, 2]),
         cell_sectors: dice.pick(&[1, 2, 2, 3]),
     };
-    Setup { geometry, timings, token_window: dice.pick(&[4, 50, TOKEN_WINDOW]), ..Setup::default() }
+    let primitives = [Primitive::Scsi2, Primitive::Scsi3];
+    let primitive = if dice.chance(0.1) { dice.pick(&primitives) } else { Primitive::Stake };
+    Setup {
+        geometry,
+        timings,
+        primitive,
+        token_window: dice.pick(&[4, 50, TOKEN_WINDOW]),
+        ..Setup::default()
+    }
 }
 
 fn draw_storage(dice: &mut Dice) -> Storage {
@@ -126,6 +135,16 @@ fn draw_storage(dice: &mut Dice) -> Storage {
         error_odds: dice.pick(&[0.0, 0.0, 0.03]),
         tear_odds: dice.pick(&[0.0, 0.0, 0.3, 1.0]),
         ..Storage::default()
+    }
+}
+
+fn draw_means(dice: &mut Dice) -> Means {
+    let command = dice.pick(&[None, Some(Proof::CutOff), Some(Proof::PoweredOff)]);
+    Means {
+        disks: u32::from(command.is_none() || dice.chance(0.3)),
+        command,
+        time: dice.pick(&[BEAT / 100, BEAT * 5]),
+        failure_odds: dice.pick(&[0.0, 0.5]),
     }
 }
 
@@ -147,6 +166,7 @@ impl Chaos {
         let (storage, offline_odds) =
             (draw_storage(&mut sim.dice), sim.dice.pick(&[0.0, 0.0, 0.0, 0.3, 1.0]));
         sim.is_gentle = sim.dice.chance(0.1);
+        let means = (!sim.is_gentle && sim.dice.chance(0.2)).then(|| draw_means(&mut sim.dice));
         let journal_odds = sim.dice.pick(&[0.0, 0.0, 0.0, 0.6]);
         for number in 0..machines {
             sim.add_machine(&format!("m{number}"));
@@ -167,6 +187,9 @@ impl Chaos {
             let can_replay = number == 0 || sim.dice.chance(0.5);
             machine.replay_time = can_replay.then(|| sim.dice.pick(&[BEAT / 100, BEAT * 3]));
             machine.replay_failure_odds = sim.dice.pick(&[0.0, 0.3]);
+            // The same goes for fences.
+            machine.means =
+                means.filter(|_| number == 0 || sim.dice.chance(0.8)).unwrap_or_default();
         }
         let (setup, weather) = (sim.setup, sim.weather);
         sim.note(None, format_args!("{machines} machines, {setup:?}, {weather:?}"));
@@ -271,6 +294,10 @@ impl Chaos {
             // Otherwise a stranger replaces it, and its writes may land at any time.
             if self.is_healed || (sim.now > sim.stranded_until && sim.dice.chance(0.6)) {
                 sim.reboot(machine);
+            } else if sim.nodes[self.nodes[machine]].life == Life::Vanished && sim.dice.chance(0.7)
+            {
+                sim.machines[machine].name.push('+');
+                sim.new_boot(machine);
             }
             self.nodes[machine] = Chaos::start(sim, machine);
         }

@@ -29,6 +29,10 @@ pub enum Violation {
     TwoReplays(HostId),
     #[error("a lock that host {0} died holding was granted before its journal was replayed")]
     UnreplayedJournal(HostId),
+    #[error("unfenced: the key of host {0} was registered again while its holders lived")]
+    Unfenced(HostId),
+    #[error("a host fenced its own machine")]
+    FencedItself,
     #[error("a healthy host lost its lease: {0}")]
     NeedlessLapse(Lapse),
     #[error("a host's timer is always due")]

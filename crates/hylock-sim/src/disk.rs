@@ -63,6 +63,9 @@ pub(crate) struct Flight {
     /// The byte ranges that the device has yet to do, the next last.
     parts: Vec<(usize, usize)>,
     may_tear: bool,
+    /// The library repeats an I/O that meets a reservation conflict until then.
+    patient_until: Instant,
+
     /// The device is at work on it. One that hangs on its way there tears nothing.
     is_moving: bool,
 }
@@ -123,8 +126,18 @@ impl Sim {
             parts.retain(|(from, to)| from < to);
         }
         self.disk.started += 1;
-        let flight =
-            Flight { node, purpose, io, failed: false, bytes, parts, may_tear, is_moving: false };
+        let patient_until = self.now + self.setup.timings.beat / 4;
+        let flight = Flight {
+            node,
+            purpose,
+            io,
+            failed: false,
+            bytes,
+            parts,
+            may_tear,
+            patient_until,
+            is_moving: false,
+        };
         self.disk.flights.insert(self.disk.started, Box::new(flight));
         let odds = match purpose {
             Purpose::Verdict(_) => 1.0,
@@ -178,6 +191,14 @@ impl Sim {
             let at = held_until.min(self.now + self.setup.timings.beat);
             let at = at + self.dice.up_to(storage.latency);
             self.schedule(at, Event::Device(id));
+        } else if !flight.parts.is_empty() && self.is_shut_out(node) {
+            flight.is_moving = false;
+            if self.now >= flight.patient_until {
+                self.tally.count_if(flight.purpose == Purpose::Pulse, Rare::PulseShutOut);
+                (flight.failed, flight.parts) = (true, Vec::new());
+            }
+            let pause = self.dice.span(storage.latency, self.setup.timings.beat / 50);
+            self.schedule(self.now + pause, Event::Device(id));
         } else if let Some(part) = flight.parts.pop() {
             flight.failed |=
                 storage.failing_until > self.now || self.dice.chance(storage.error_odds);

@@ -41,6 +41,7 @@ impl Sim {
 
     /// The machine starts afresh: nothing of its vanished nodes runs or can land any more.
     pub fn reboot(&mut self, machine: MachineId) {
+        let boot = self.fencing_of(machine).boot;
         for node in 0..self.nodes.len() {
             if self.nodes[node].machine == machine && self.nodes[node].life == Life::Vanished {
                 self.note(Some(node), format_args!("is rebooted"));
@@ -48,6 +49,14 @@ impl Sim {
                 self.stop_replays(node);
                 self.lose_clients(node);
                 self.guard_exits(node);
+                // Nodes that run on stand for a machine on which only the holders were ended.
+                let fencing = self.nodes[node].profile.fencing;
+                if self.nodes.iter().any(|it| it.host.is_some() && it.profile.fencing == fencing) {
+                    let owner = self.nodes[node].tenure.map(|it| it.owner);
+                    self.machines[machine].stopped_owners.extend(owner);
+                } else if fencing.boot == boot {
+                    self.new_boot(machine);
+                }
             }
         }
     }
@@ -102,6 +111,7 @@ impl Sim {
             node.tenure.is_none_or(|tenure| tenure.host.slot != slot)
                 || (is_gone
                     && node.clients.is_empty()
+                    && !(node.is_frozen && node.life == Life::Vanished)
                     && !self.replays.is_running_on(id)
                     && !self.disk.is_writing(id))
         })

@@ -22,6 +22,8 @@ pub struct Counts {
     pub pulses: u64,
     pub scans: u64,
     pub verdicts: u64,
+    /// How often it got the reservation.
+    pub reservations: u64,
     /// I/Os to join, leave or stop.
     pub membership: u64,
     pub lock_messages: u64,
@@ -151,7 +153,10 @@ impl Sim {
             // A new host in a slot gives up the one before.
             _ => Some(HostId { generation: writer.generation - 1, ..writer }),
         };
-        if let Some(host) = given_up.filter(|host| self.could_have_holders(*host)) {
+        if let Some(host) = given_up.filter(|&host| {
+            self.could_have_holders(host)
+                && !(matches!(purpose, Purpose::Verdict(_)) && self.awaits_fence(host))
+        }) {
             self.require(Err(Violation::EarlyDeath(host)));
         }
     }
@@ -160,9 +165,13 @@ impl Sim {
         let Some(node) = self.by_host.get(&host).map(|&node| &self.nodes[node]) else {
             return false;
         };
+        if node.has_fenced_holders {
+            return false;
+        }
         let clock = self.machines[node.machine].clock(self.now);
         let has_lease = node.deadline.is_some_and(|it| clock < it + self.setup.timings.grace);
         (node.life == Life::Member && has_lease)
+            || (node.is_frozen && node.life == Life::Vanished && !node.guard_has_fired)
             || self.replays.is_running_on(self.by_host[&host])
             || node.clients.values().any(|&client| self.clients[client].holds.is_some())
     }

@@ -9,6 +9,7 @@ use crate::world::{Notice, Sim};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Fault {
+    Freeze,
     Kill,
     Vanish,
     Strand,
@@ -33,7 +34,8 @@ pub(crate) enum Fault {
 
 use Fault::*;
 
-pub(crate) const FAULTS: [Fault; 20] = [
+pub(crate) const FAULTS: [Fault; 21] = [
+    Freeze,
     Kill,
     Vanish,
     Strand,
@@ -80,6 +82,10 @@ impl Chaos {
         let until = sim.now + span;
         match fault {
             Kill => sim.kill(node),
+            Freeze | Vanish if sim.nodes[node].profile.fencing.is_required() => {
+                sim.freeze_for_good(node)
+            }
+            Freeze => {}
             Vanish => sim.vanish(node),
             Strand => {
                 let span = timings.death() + sim.dice.up_to(timings.lease + BEAT * 4);

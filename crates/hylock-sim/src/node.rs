@@ -57,6 +57,11 @@ pub struct Node {
     pub(crate) clients: BTreeMap<Handle, ClientId>,
     pub(crate) peers: BTreeSet<NodeId>,
     pub(crate) guard_has_fired: bool,
+    pub(crate) profile: Profile,
+    /// Its clock has stood still, so its lease proves nothing.
+    pub(crate) is_frozen: bool,
+    /// It was fenced while frozen, and its holders have not ended since.
+    pub(crate) has_fenced_holders: bool,
     stopper: Option<Stopper>,
     timer: Instant,
     spins: u32,
@@ -90,10 +95,12 @@ impl Sim {
                 machine: machine as u64,
                 contact: Contact { addresses, ..Contact::default() },
                 journal: Bytes::truncating(if home.has_journal { &home.name } else { "" }),
+                fencing: self.fencing_of(machine),
                 ..Profile::default()
             },
             seed: Uuid(self.dice.bits().to_le_bytes()),
             former_owners: home.former_owners.clone(),
+            stopped_owners: home.stopped_owners.clone(),
             wait_for_slot: true,
             only_slot: None,
             overload: home.overload,
@@ -101,6 +108,7 @@ impl Sim {
             token_window: self.setup.token_window,
         };
         adjust(&mut config);
+        let profile = config.profile.clone();
         let host = Host::new(home.clock(self.now), self.superblock, config, self.unix_ms(machine));
         self.nodes.push(Node {
             machine,
@@ -121,12 +129,20 @@ impl Sim {
             clients: BTreeMap::new(),
             peers: BTreeSet::new(),
             guard_has_fired: false,
+            profile,
+            is_frozen: false,
+            has_fenced_holders: false,
             stopper: None,
             timer: Instant::NEVER,
             spins: 0,
         });
         self.note(Some(node), format_args!("starts"));
-        self.drive(node, |_, _| {});
+        if self.register(node) {
+            self.drive(node, |_, _| {});
+        } else {
+            self.nodes[node].join_error = Some(JoinError::Storage);
+            self.exit(node);
+        }
         node
     }
 
@@ -169,6 +185,7 @@ impl Sim {
                     host.set_wall_clock(now, unix_ms);
                     host.handle_load(now, load);
                 });
+                self.tend_fencing(node);
             }
             Input::IoEnded(id) => {
                 let flight = self.disk.flights.remove(&id).expect("an I/O ends once");
@@ -197,6 +214,12 @@ impl Sim {
                 self.drive(node, |host, now| host.replay_ended(now, dead, succeeded));
             }
             Input::ReloadDue => self.end_reload(node),
+            Input::FenceEnded(dead, proof) => {
+                self.drive(node, |host, now| host.fence_ended(now, dead, proof))
+            }
+            Input::Reserved(outcome) => {
+                self.drive(node, |host, now| host.reserve_ended(now, outcome))
+            }
             Input::Leave => {
                 self.note(Some(node), format_args!("begins to leave"));
                 if self.nodes[node].life != Life::Lapsed {
@@ -269,6 +292,8 @@ impl Sim {
             }
             Action::Report(report) => state.reports.push((self.now, report)),
             Action::Replay(replay) => self.start_replay(node, replay.host),
+            Action::Fence(fence) => self.start_fence(node, *fence),
+            Action::Reserve(step) => self.start_reserve(node, step),
             Action::MarksCleared => state.has_cleared_marks = true,
             Action::Lapsed(why) => {
                 (state.life, state.lapse) = (Life::Lapsed, Some(why));
@@ -294,7 +319,10 @@ impl Sim {
 
     pub(crate) fn guard_wakes(&mut self, node: NodeId) {
         let state = &self.nodes[node];
-        let Some(deadline) = state.deadline.filter(|_| !state.guard_has_fired) else { return };
+        let is_awake = !state.is_frozen || state.life != Life::Vanished;
+        let Some(deadline) = state.deadline.filter(|_| is_awake && !state.guard_has_fired) else {
+            return;
+        };
         match self.machines[state.machine].when(deadline) {
             at if at > self.now => self.schedule(at, Event::GuardWakes(node)),
             _ => {
@@ -321,6 +349,8 @@ impl Sim {
     }
 
     pub(crate) fn end_holders(&mut self, node: NodeId) {
+        self.nodes[node].has_fenced_holders = false;
+        self.stop_fences(node);
         self.stop_replays(node);
         self.lose_clients(node);
         self.start_stopper(node);
@@ -335,6 +365,8 @@ impl Sim {
             let Some(tenure) = state.tenure else { return self.guard_exits(node) };
             let (stopper, io) = Stopper::start(self.superblock.layout(), tenure);
             state.stopper = Some(stopper);
+            self.machines[state.machine].stopped_owners.push(tenure.owner);
+            self.release_reservation(node);
             self.disk.flights.retain(|_, flight| flight.node != node);
             self.start_io(node, Purpose::Membership, io);
         }
@@ -359,7 +391,7 @@ impl Sim {
 
     pub(crate) fn guard_exits(&mut self, node: NodeId) {
         let state = &mut self.nodes[node];
-        state.life = Life::Ended;
+        (state.life, state.has_fenced_holders) = (Life::Ended, false);
         self.machines[state.machine].former_owners.extend(state.tenure.map(|it| it.owner));
         self.notices.push_back(Notice::Node(node));
     }

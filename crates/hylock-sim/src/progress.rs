@@ -73,6 +73,7 @@ impl Chaos {
         let delayed = |odds: f64, span: Duration| if odds > 0.0 { span } else { Duration::ZERO };
         let mut straggle = delayed(sim.weather.straggle_odds, sim.weather.straggle);
         sim.weather = Weather::default();
+        sim.fences.spares_newcomers = true;
         let mut ends = vec![sim.now];
         for machine in &mut sim.machines {
             let it = machine.storage;
@@ -80,7 +81,7 @@ impl Chaos {
             straggle = straggle.max(delayed(it.straggle_odds, it.straggle));
             ends.extend([it.writes_held_until, it.reads_held_until, it.answers_held_until]);
             ends.extend([it.failing_until, machine.isolated_until, machine.saturated_until]);
-            machine.replay_failure_odds = 0.0;
+            (machine.replay_failure_odds, machine.means.failure_odds) = (0.0, 0.0);
             ends.extend(machine.cut_until.values());
         }
         ends.extend(sim.nodes.iter().map(|node| node.paused_until));

@@ -47,13 +47,25 @@ rare! {
     Abandoned: "a grant says abandoned",
     IoHandedOver: "a reload carries I/O that has not started",
     ReloadRefused: "a reload is given up for I/O that hangs",
+    ReservationRefused: "a reservation meets a conflict",
+    ReservationBroken: "a reservation is broken",
+    PulseShutOut: "a pulse fails for another machine's reservation",
+    FenceFailed: "a fence fails or is cut short",
+    FrozenFenced: "a fence cuts off a machine whose clock stands still",
+    PoweredOff: "a fence powers a machine off",
     ReplayCutShort: "a replay fails or is cut short",
     ReplayRepeated: "a journal is replayed a second time",
 }
 
 /// How often each rare thing has happened.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tally([u64; TEXTS.len()]);
+
+impl Default for Tally {
+    fn default() -> Tally {
+        Tally([0; TEXTS.len()])
+    }
+}
 
 impl Tally {
     pub fn add(&mut self, other: &Tally) {

@@ -5,13 +5,17 @@ use std::fmt;
 use std::time::Duration;
 
 use hylock_core::format::{Arrangement, Geometry, Layout, Primitive, Superblock};
-use hylock_core::{HostId, Instant, Load, Message, TOKEN_WINDOW, Thresholds, Timings, Uuid};
+use hylock_core::{
+    HostId, Instant, Load, Message, Proof, Reserve, Reserved, TOKEN_WINDOW, Thresholds, Timings,
+    Uuid,
+};
 
 use crate::agenda::Agenda;
 use crate::checker::{Checker, Violation};
 use crate::clients::{Call, Client, ClientId};
 use crate::dice::Dice;
 use crate::disk::{Disk, Storage};
+use crate::fences::{Fences, Means};
 use crate::network::Weather;
 use crate::node::{Node, NodeId};
 use crate::rare::Tally;
@@ -22,6 +26,7 @@ use crate::replays::Replays;
 pub struct Setup {
     pub geometry: Geometry,
     pub timings: Timings,
+    pub primitive: Primitive,
     pub token_window: u64,
     /// How far, in parts per million, a machine's clock may run fast or slow.
     pub drift: u32,
@@ -40,11 +45,15 @@ impl Default for Setup {
                 cell_sectors: 8,
             },
             timings: Timings::default(),
+            primitive: Primitive::Stake,
             token_window: TOKEN_WINDOW,
             drift: 4900,
         }
     }
 }
+
+/// Every clock starts above this, and so can stand still for as long.
+const UPTIME: Duration = Duration::from_secs(1_000_000);
 
 pub type MachineId = usize;
 
@@ -63,6 +72,9 @@ pub struct Machine {
     /// The longest that its replayer takes, if it has one.
     pub replay_time: Option<Duration>,
     pub replay_failure_odds: f64,
+    pub means: Means,
+    /// Different after each restart, and on each machine.
+    pub(crate) boots: u16,
     /// Every signal is at its highest until then.
     pub(crate) saturated_until: Instant,
     /// Milliseconds by which its time of day is wrong.
@@ -71,6 +83,7 @@ pub struct Machine {
     /// Its messages to each of these machines are lost until then.
     pub(crate) cut_until: BTreeMap<MachineId, Instant>,
     pub(crate) former_owners: Vec<Uuid>,
+    pub(crate) stopped_owners: Vec<Uuid>,
     /// Its clock's nanoseconds to a million true ones.
     rate: u64,
     boot: u64,
@@ -81,6 +94,10 @@ impl Machine {
         let full = Some(10_000);
         let saturated = Load { cpu: full, memory: full, io: full, average: full };
         if now < self.saturated_until { saturated } else { self.load }
+    }
+
+    pub(crate) fn lose_time(&mut self, span: Duration) {
+        self.boot -= (span.as_nanos() * u128::from(self.rate) / 1_000_000) as u64;
     }
 
     pub(crate) fn clock(&self, now: Instant) -> Instant {
@@ -103,6 +120,9 @@ pub(crate) enum Event {
     HoldersEnd(NodeId),
     /// The replay with this number.
     ReplayEnds(usize),
+    FenceEnds(usize),
+    /// The device does this for the node.
+    Reserve(NodeId, Reserve),
     Alarm(usize),
 }
 
@@ -113,6 +133,8 @@ pub(crate) enum Input {
     LinkClosed(HostId),
     Call(ClientId, Call),
     ReplayEnded(HostId, bool),
+    FenceEnded(HostId, Option<Proof>),
+    Reserved(Reserved),
     Leave,
     ReloadDue,
 }
@@ -133,6 +155,9 @@ pub struct Sim {
     pub nodes: Vec<Node>,
     pub clients: Vec<Client>,
     pub replays: Replays,
+    pub fences: Fences,
+    /// Which machine has reserved the device.
+    pub reserved_by: Option<MachineId>,
     pub(crate) now: Instant,
     pub(crate) superblock: Superblock,
     pub(crate) dice: Dice,
@@ -162,7 +187,7 @@ impl Sim {
             start: 0,
             geometry: setup.geometry,
             timings: setup.timings,
-            primitive: Primitive::Stake,
+            primitive: setup.primitive,
         };
         Sim {
             setup,
@@ -171,6 +196,8 @@ impl Sim {
             nodes: Vec::new(),
             clients: Vec::new(),
             replays: Replays::default(),
+            fences: Fences::default(),
+            reserved_by: None,
             now: Instant::default(),
             superblock,
             dice,
@@ -210,14 +237,18 @@ impl Sim {
             has_journal: false,
             replay_time: None,
             replay_failure_odds: 0.0,
+            means: Means::default(),
+            boots: 0,
             saturated_until: Instant::default(),
             wall_error: 0,
             isolated_until: Instant::default(),
             cut_until: BTreeMap::new(),
             former_owners: Vec::new(),
+            stopped_owners: Vec::new(),
             rate: self.dice.pick(&[1_000_000 - drift, 1_000_000, 1_000_000 + drift]),
-            boot: self.dice.up_to(Duration::from_secs(1_000_000)).as_nanos() as u64,
+            boot: (UPTIME + self.dice.up_to(UPTIME)).as_nanos() as u64,
         });
+        self.new_boot(self.machines.len() - 1);
         self.machines.len() - 1
     }
 
@@ -277,6 +308,8 @@ impl Sim {
             Event::GuardWakes(node) => self.guard_wakes(node),
             Event::HoldersEnd(node) => self.end_holders(node),
             Event::ReplayEnds(replay) => self.finish_replay(replay),
+            Event::FenceEnds(fence) => self.finish_fence(fence),
+            Event::Reserve(node, step) => self.device_reserves(node, step),
             Event::Alarm(tag) => self.notices.push_back(Notice::Alarm(tag)),
         }
         true

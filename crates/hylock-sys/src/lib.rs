@@ -14,6 +14,7 @@ mod lineage;
 mod notice;
 mod peer;
 mod priority;
+pub mod reservations;
 mod shared;
 pub mod signal;
 mod tripwire;

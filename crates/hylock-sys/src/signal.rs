@@ -41,6 +41,16 @@ impl Mask {
         Mask::all().apply(libc::SIG_SETMASK)
     }
 
+    /// Has `command` start with no signal blocked, whatever the thread that spawns it blocks.
+    pub fn clear_in(command: &mut Command) {
+        let clear = || {
+            Mask::none().restore();
+            Ok(())
+        };
+        // SAFETY: setting the mask is safe between fork and exec.
+        unsafe { command.pre_exec(clear) };
+    }
+
     /// Makes this the thread's mask again.
     pub fn restore(&self) {
         self.apply(libc::SIG_SETMASK);

@@ -9,6 +9,9 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use aligned_vec::{AVec, ConstAlign};
 use hylock_core::Io;
@@ -17,7 +20,7 @@ use rustix::fs::{self, AtFlags, FileType, OFlags, SeekFrom, Stat, StatxFlags};
 use rustix::io::{Errno, retry_on_intr};
 
 pub(crate) use self::mount::Mount;
-use crate::{Error, Result};
+use crate::{Error, FenceError, Result, clock};
 
 /// Enough for the memory of any direct I/O.
 const ALIGNMENT: usize = 4096;
@@ -26,6 +29,10 @@ const SMALLEST_SECTOR: usize = 512;
 pub(crate) const OPENING_LENGTH: usize = SUPERBLOCKS_LENGTH + ALIGNMENT;
 /// rustix's `OFlags::DSYNC` is really `O_SYNC`, which would also commit the file's times.
 const DATA_SYNC: OFlags = OFlags::from_bits_retain(libc::O_DSYNC as u32);
+
+/// At the default timings, hosts break a reservation well within this.
+const CONFLICT_PATIENCE: Duration = Duration::from_secs(5);
+const CONFLICT_PAUSES: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(10)];
 
 /// What a [`Disk`] is opened for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,9 +86,39 @@ impl Identity {
 pub struct Disk {
     fd: OwnedFd,
     path: PathBuf,
+    /// In microseconds.
+    conflict_patience: AtomicU64,
 }
 
 impl Disk {
+    fn new(fd: OwnedFd, path: PathBuf) -> Disk {
+        Disk { fd, path, conflict_patience: AtomicU64::new(CONFLICT_PATIENCE.as_micros() as u64) }
+    }
+
+    /// Sets how long an I/O is repeated while another machine has reserved the device.
+    pub(crate) fn outwait_conflicts_for(&self, patience: Duration) {
+        self.conflict_patience.store(patience.as_micros() as u64, Relaxed);
+    }
+
+    /// After EINTR, or the EBADE of a reservation conflict, nothing has been read or written.
+    fn transfer(
+        &self,
+        mut call: impl FnMut() -> rustix::io::Result<usize>,
+    ) -> rustix::io::Result<usize> {
+        let ([mut pause, longest], mut since) = (CONFLICT_PAUSES, None);
+        loop {
+            let result = retry_on_intr(&mut call);
+            let patience = Duration::from_micros(self.conflict_patience.load(Relaxed));
+            if result != Err(Errno::BADE)
+                || clock::now() >= *since.get_or_insert_with(clock::now) + patience
+            {
+                return result;
+            }
+            std::thread::sleep(pause);
+            pause = longest.min(pause * 2);
+        }
+    }
+
     /// Opens what is at `path`, and never creates it.
     pub fn open(path: impl AsRef<Path>, access: Access) -> Result<Disk> {
         let path = path.as_ref();
@@ -99,7 +136,7 @@ impl Disk {
             Access::Write => flags | OFlags::RDWR | DATA_SYNC,
         };
         let disk = match retry_on_intr(|| fs::open(path, flags, fs::Mode::empty())) {
-            Ok(fd) => Disk { fd, path: path.into() },
+            Ok(fd) => Disk::new(fd, path.into()),
             Err(Errno::INVAL) => return Err(Error::NoDirectIo { path: path.into() }),
             Err(errno) => return Err(failed(errno)),
         };
@@ -154,7 +191,8 @@ impl Disk {
         let path = self.path.clone();
         let mut buffer = Buffer::default();
         let bytes = buffer.first(OPENING_LENGTH);
-        let count = retry_on_intr(|| rustix::io::pread(&self.fd, &mut *bytes, 0))
+        let count = self
+            .transfer(|| rustix::io::pread(&self.fd, &mut *bytes, 0))
             .map_err(|errno| self.failed("read", errno))?;
         let superblock = match Superblock::decode(&bytes[..count]) {
             Ok(superblock) if superblock.start == 0 => superblock,
@@ -180,7 +218,7 @@ impl Disk {
         match *io {
             Io::Read { offset, length } => {
                 let bytes = buffer.first(length);
-                let count = retry_on_intr(|| rustix::io::pread(&self.fd, &mut *bytes, offset))?;
+                let count = self.transfer(|| rustix::io::pread(&self.fd, &mut *bytes, offset))?;
                 if count < length {
                     let text = format!("read only {count} of {length} bytes at {offset}");
                     return Err(io::Error::new(io::ErrorKind::UnexpectedEof, text));
@@ -199,8 +237,8 @@ impl Disk {
     pub(crate) fn write(&self, offset: u64, bytes: &[u8], buffer: &mut Buffer) -> io::Result<()> {
         let aligned = buffer.first(bytes.len());
         aligned.copy_from_slice(bytes);
-        // EINTR means that nothing was written. After anything else the write may have landed.
-        let count = retry_on_intr(|| rustix::io::pwrite(&self.fd, aligned, offset))?;
+        // After any other error, the write may have landed.
+        let count = self.transfer(|| rustix::io::pwrite(&self.fd, aligned, offset))?;
         if count < bytes.len() {
             let text = format!("wrote only {count} of {} bytes at {offset}", bytes.len());
             return Err(io::Error::new(io::ErrorKind::WriteZero, text));
@@ -241,7 +279,10 @@ impl Disk {
     }
 
     fn failed(&self, verb: &str, errno: Errno) -> Error {
-        Error::io(format!("{verb} {:?}", self.path), errno)
+        match errno {
+            Errno::BADE => FenceError::Reserved { path: self.path.clone() }.into(),
+            _ => Error::io(format!("{verb} {:?}", self.path), errno),
+        }
     }
 }
 
@@ -255,7 +296,7 @@ impl AsFd for Disk {
 impl From<OwnedFd> for Disk {
     fn from(fd: OwnedFd) -> Disk {
         let link = PathBuf::from(format!("/proc/self/fd/{}", fd.as_raw_fd()));
-        Disk { path: link.read_link().unwrap_or(link), fd }
+        Disk::new(fd, link.read_link().unwrap_or(link))
     }
 }
 

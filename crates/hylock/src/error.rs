@@ -205,6 +205,10 @@ pub enum Error {
     #[error(transparent)]
     Admin(#[from] crate::admin::AdminError),
 
+    /// A disk cannot be reserved, or a host fenced.
+    #[error(transparent)]
+    Fence(#[from] crate::FenceError),
+
     /// A system call failed.
     #[error("cannot {action}: {cause}\nhelp: {help}")]
     Io { action: String, cause: Arc<io::Error>, help: &'static str },

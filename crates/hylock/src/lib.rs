@@ -45,6 +45,7 @@ mod demands;
 #[doc(hidden)]
 pub mod disk;
 mod error;
+mod fence;
 #[doc(hidden)]
 pub mod guard;
 mod journal;
@@ -59,6 +60,7 @@ mod options;
 mod overload;
 mod peer;
 mod request;
+mod scsi;
 mod space;
 mod state_folder;
 mod stats;
@@ -67,6 +69,7 @@ pub use admin::{FormatOptions, create_if_missing, format};
 pub use cancel::Cancel;
 pub use conversion::Conversion;
 pub use error::{Error, Result};
+pub use fence::{FenceError, Fencing};
 pub use hylock_core::{Channel, HostId, LABEL_MAX, Lapse, Mode, NAME_MAX, Timings, VALUE_MAX};
 #[doc(hidden)]
 pub use journal::journal_of;

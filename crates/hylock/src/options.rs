@@ -14,7 +14,7 @@ use crate::client::socket;
 use crate::guard::{Leash, Minder, Tether};
 use crate::journal::Replayer;
 use crate::latch::locked;
-use crate::{Cancel, Error, Overload, Replay, ReplayError, Result, Space, overload};
+use crate::{Cancel, Error, Fencing, Overload, Replay, ReplayError, Result, Space, overload};
 
 /// The most bytes that [`Options::application`] takes.
 pub const APPLICATION_MAX: usize = 16;
@@ -47,6 +47,7 @@ pub struct Options {
     journal: Option<Vec<u8>>,
     replayer: Option<Replayer>,
     application: Vec<u8>,
+    fencing: Fencing,
     wait_for_slot: bool,
     on_waiting_for_slot: Option<Callback>,
     only_slot: Option<Slot>,
@@ -127,6 +128,7 @@ impl Options {
         self.shuns_daemon
             || self.journal.is_some()
             || self.replayer.is_some()
+            || self.fencing.is_set()
             || !self.application.is_empty()
             || self.only_slot.is_some()
             || matches!(self.guard, Guard::Given(_)) && self.minder.is_none()
@@ -167,6 +169,16 @@ impl Options {
         replayer: impl Fn(&Replay) -> Result<(), ReplayError> + Send + Sync + 'static,
     ) -> Options {
         Options { replayer: Some(Arc::new(replayer)), ..self }
+    }
+
+    /// Publishes that this host must be fenced by these means if it dies, and lets it fence others
+    /// that rely on them. Unless its own machine says that its holders are gone, its locks then stay
+    /// taken until a fence has succeeded. That protects data even from a paused virtual machine.
+    ///
+    /// The process is a host of its own, since the daemon takes fences only from its configuration.
+    /// Whoever can write to the lockspace can have the command run, for any name.
+    pub fn fencing(self, fencing: Fencing) -> Options {
+        Options { fencing, ..self }
     }
 
     /// Up to [`APPLICATION_MAX`] bytes to publish in this host's heartbeat.
@@ -223,8 +235,12 @@ impl Options {
 
     /// Fails as `open` would for a bad option or variable, without touching any lockspace.
     pub fn check(&self) -> Result<()> {
+        self.settle_unguarded(Path::new("/")).map(drop)
+    }
+
+    pub(crate) fn settle_unguarded(&self, path: &Path) -> Result<Settings> {
         // Settling takes a given guard.
-        Options { guard: Guard::None, ..self.clone() }.settle(Path::new("/")).map(drop)
+        Options { guard: Guard::None, ..self.clone() }.settle(path)
     }
 
     /// Opens the lockspace at `path` and joins it, as [`Space::open`] does.
@@ -273,6 +289,7 @@ impl Options {
             None => Bytes::truncating(&rustix::system::uname().nodename().to_string_lossy()),
         };
         let no_network = or_variable(&self.no_network, "HYLOCK_NO_NETWORK", FLAG_HELP, parse_flag)?;
+        self.fencing.check_for(&host)?;
         Ok(Settings {
             // The process may change its folder, and the path is checked every beat.
             path: std::path::absolute(path).map_err(|_| Error::NotFound { path: path.into() })?,
@@ -291,6 +308,7 @@ impl Options {
                 pointer => bounded("a journal's pointer", pointer.unwrap_or_default())?,
             },
             replayer: self.replayer.clone(),
+            fencing: self.fencing.clone(),
             application: bounded("a host's application data", &self.application)?,
             wait_for_slot: self.wait_for_slot,
             on_waiting_for_slot: self.on_waiting_for_slot.clone(),
@@ -357,6 +375,7 @@ pub(crate) struct Settings {
     pub overload: Option<Thresholds>,
     pub journal: Journal,
     pub replayer: Option<Replayer>,
+    pub fencing: Fencing,
     pub application: Bytes<APPLICATION_MAX>,
     pub wait_for_slot: bool,
     pub on_waiting_for_slot: Option<Callback>,

@@ -11,6 +11,7 @@
 use std::fs::{self, DirBuilder, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -94,6 +95,19 @@ impl StateFolder {
             is_from_here && is_unlocked(path)
         };
         records.filter(|(_, path)| is_former(path)).map(|(owner, _)| owner).collect()
+    }
+
+    /// Those of `former` whose records say that their holders were seen to end.
+    pub fn stopped_among(&self, former: &[Uuid]) -> Vec<Uuid> {
+        let is_marked = |path: &PathBuf| path.metadata().is_ok_and(|it| it.len() > 0);
+        let marked = entries(&self.records).filter(is_marked).filter_map(|path| owner_of(&path));
+        marked.filter(|owner| former.contains(owner)).collect()
+    }
+
+    /// Notes in its record that an owner's holders are gone, for when its slot cannot be told so. Without
+    /// the note, it would only be fenced.
+    pub fn mark_stopped(record: impl AsFd) {
+        let _ = rustix::fs::ftruncate(record, 1);
     }
 
     /// Notes an attempt to join. The owner counts as running while any copy of the file is open.

@@ -25,6 +25,8 @@ pub struct Stats {
     pub scans: u64,
     /// Reads and writes for joining, leaving and declaring other hosts dead.
     pub membership_io: u64,
+    /// Times that the SCSI reservation was taken, in a lockspace that has a primitive.
+    pub reservations: u64,
     /// Reads and writes of any kind that failed.
     pub io_errors: u64,
     /// Messages handed to the network.
@@ -47,6 +49,7 @@ impl std::ops::Sub for Stats {
             pulses: since(|stats| stats.pulses),
             scans: since(|stats| stats.scans),
             membership_io: since(|stats| stats.membership_io),
+            reservations: since(|stats| stats.reservations),
             io_errors: since(|stats| stats.io_errors),
             messages_sent: since(|stats| stats.messages_sent),
             messages_received: since(|stats| stats.messages_received),
@@ -76,6 +79,7 @@ pub(crate) struct Counters {
     pulses: Counter,
     scans: Counter,
     membership_io: Counter,
+    pub reservations: Counter,
     pub io_errors: Counter,
     pub messages_sent: Counter,
     pub messages_received: Counter,
@@ -118,6 +122,7 @@ impl Counters {
             pulses: self.pulses.get(),
             scans: self.scans.get(),
             membership_io: self.membership_io.get(),
+            reservations: self.reservations.get(),
             io_errors: self.io_errors.get(),
             messages_sent: self.messages_sent.get(),
             messages_received: self.messages_received.get(),

@@ -64,6 +64,7 @@ fn host(host: &HostStatus) -> Value {
         "accusers": list(&host.accusers),
         "journal": journal.and_then(|it| str::from_utf8(it).ok()),
         "journal_hex": journal.map(|it| hex(it)),
+        "awaits_fence": host.awaits_fence,
         "awaits_replay": host.awaits_replay(),
     })
 }

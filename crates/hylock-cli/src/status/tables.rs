@@ -139,6 +139,13 @@ fn notes(path: &str, hosts: &[&HostStatus], status: &Status) -> Vec<String> {
              accuse it, and otherwise for {death}."
         ));
     }
+    if let Some(host) = hosts.iter().find(|host| host.awaits_fence) {
+        notes.push(format!(
+            "A dead host's locks stay taken until it is fenced, by a host that has the means or\n\
+             by hylock fence. Once its machine is off or has restarted: hylock forget {path} {}",
+            host.slot
+        ));
+    }
     if let Some(host) = hosts.iter().find(|host| host.awaits_replay()) {
         notes.push(format!(
             "A dead host's locks stay taken until its journal is replayed, as by\n\

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod evicting;
+mod fence_commands;
 mod fencing;
 mod heartbeats;
 mod locking;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use super::fencing::{Fencing, RawFencing};
 use super::sector::{HEADER_LENGTH, Kind, counter, split, variant};
 use super::{Damage, Layout};
 use crate::{Bytes, Channel, HostId, Io, Pace, Slot, Traffic, Uuid};
@@ -73,6 +74,8 @@ pub struct Profile {
     pub journal: Journal,
     /// Whatever the application wants to say of its host.
     pub application: Bytes<16>,
+    /// How it must be fenced.
+    pub fencing: Fencing,
     /// Whether it is a daemon, which stays, and so may be a witness at once.
     pub is_daemon: bool,
     /// How its holders are stopped.
@@ -202,7 +205,7 @@ struct Raw {
     switches: U32,
     switched_at: U64,
     enforcement: u8,
-    spare: [u8; 10],
+    fencing: RawFencing,
     grants: U32,
     hand_offs: U32,
     witnesses: [RawHost; WITNESSES_MAX],
@@ -268,6 +271,7 @@ impl Heartbeat {
                 },
                 journal: front(&raw.journal, raw.journal_length)?,
                 application: front(&raw.application, raw.application_length)?,
+                fencing: raw.fencing.get(),
                 is_daemon: raw.flags & DAEMON != 0,
                 enforcement: variant(
                     &[Enforcement::None, Enforcement::Signals, Enforcement::Watchdog],
@@ -314,6 +318,7 @@ impl Heartbeat {
             name: profile.name.padded(),
             journal: profile.journal.padded(),
             application: profile.application.padded(),
+            fencing: RawFencing::new(profile.fencing),
             ..Raw::new_zeroed()
         };
         for (raw, &host) in raw.witnesses.iter_mut().zip(&self.witnesses) {

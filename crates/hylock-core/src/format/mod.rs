@@ -8,6 +8,7 @@ mod admission;
 mod blank;
 mod cell;
 mod entry;
+mod fencing;
 mod heartbeat;
 mod layout;
 mod resource;
@@ -19,6 +20,7 @@ pub use admission::{Admission, Knock};
 pub use blank::write_blank;
 pub use cell::{Cell, CellHeader, CellSector, RowImage, encode_band_mark};
 pub use entry::{Claim, ClaimState, Entry, StoredValue, Want};
+pub use fencing::Fencing;
 pub use heartbeat::{
     ACCUSATIONS_MAX, ADDRESSES_MAX, Accusation, Contact, Enforcement, HOST_NAME_MAX, Heartbeat,
     Journal, Profile, SlotState, WITNESSES_MAX, WantedRows,

@@ -16,6 +16,8 @@ use crate::{Io, Slot};
 pub enum Stage {
     /// The host is dead, and its claims still stand.
     Breaking,
+    /// It has been fenced too, and its claims still stand.
+    Fenced,
     /// Its claims are void.
     #[default]
     Clear,
@@ -31,7 +33,7 @@ pub enum Release {
     Withheld,
     /// The lockspace's quarantine has passed.
     Quarantined,
-    /// The host was fenced off the device.
+    /// A fence has powered its machine off.
     Fenced,
     /// An operator says so.
     Forgotten,
@@ -62,6 +64,9 @@ struct Raw {
     release: u8,
 }
 
+/// In the order of their codes.
+const STAGES: [Stage; 3] = [Stage::Breaking, Stage::Clear, Stage::Fenced];
+
 impl Verdict {
     /// The verdict of `slot`, out of the bytes read from an offset.
     pub fn decode(layout: &Layout, slot: Slot, read: (u64, &[u8])) -> Result<Verdict, Damage> {
@@ -70,7 +75,7 @@ impl Verdict {
             split::<Raw>(layout.seal().open(Kind::Verdict, layout.verdict(slot), read)?)?;
         Ok(Verdict {
             generation: counter(raw.generation)?,
-            stage: variant(&[Stage::Breaking, Stage::Clear], raw.stage)?,
+            stage: variant(&STAGES, raw.stage)?,
             release: variant(&[Withheld, Quarantined, Fenced, Forgotten], raw.release)?,
             ceiling: counter(raw.ceiling)?,
         })
@@ -81,7 +86,7 @@ impl Verdict {
         let raw = Raw {
             generation: self.generation.into(),
             ceiling: self.ceiling.into(),
-            stage: self.stage as u8,
+            stage: STAGES.iter().position(|it| *it == self.stage).expect("all are listed") as u8,
             release: self.release as u8,
         };
         layout.seal().write(Kind::Verdict, layout.verdict(slot), raw.as_bytes())

@@ -164,7 +164,11 @@ impl Lock {
 
     pub fn is_refused_elsewhere(&self, cx: &Context, first: &Waiter) -> bool {
         let mut in_the_way = self.allowances.rivals().iter().filter(|it| !it.allows(first.mode));
-        let is_stuck = |host| cx.awaits_replay_elsewhere(host) || cx.roster.awaits_forget(host);
+        let is_stuck = |host| {
+            cx.awaits_replay_elsewhere(host)
+                || cx.roster.awaits_forget(host)
+                || cx.awaits_fence_elsewhere(host).is_some()
+        };
         if in_the_way.any(|rival| is_stuck(rival.host)) {
             return true;
         }

@@ -11,6 +11,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::allowance::Allowances;
+use super::approach::Approach;
 use super::holding::Records;
 use super::queue::{Hold, Obstacle, Queue, Then, Waiter};
 use crate::context::Context;
@@ -88,6 +89,7 @@ pub(super) struct Lock {
     pub version: u64,
     /// The token of the latest grant under the claim.
     pub last_token: u64,
+    pub approach: Approach,
     pub records: Records,
     pub facts: Facts,
     pub shown: Shown,
@@ -110,6 +112,7 @@ impl Lock {
             stake: None,
             version: 0,
             last_token: 0,
+            approach: Approach::None,
             records: Records::default(),
             facts: Facts::default(),
             shown: Shown::default(),
@@ -230,8 +233,9 @@ impl Lock {
         if cx.is_leaving {
             self.refuse_all(cx, Refusal::NoLease);
         }
+        self.end_approach(cx);
         if self.stake.is_none() && self.queue.has_clients() {
-            return Some(Room::Claim);
+            return self.may_stake(cx, needs).then_some(Room::Claim);
         }
         loop {
             if let Some(room) = self.settle_holds(cx, needs) {
@@ -243,6 +247,7 @@ impl Lock {
             }
         }
         self.queue.tell_holders(cx);
+        self.end_approach(cx);
         self.drop_spent_mark(needs);
         if self.stake.is_some() {
             self.ask_rivals(cx, needs);

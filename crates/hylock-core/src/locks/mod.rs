@@ -5,6 +5,7 @@
 //! when to use them.
 
 mod allowance;
+mod approach;
 mod asking;
 mod damage;
 mod demand;

@@ -3,6 +3,7 @@
 //! A claim is void only if its host was known to have ended before the read *started*: a read
 //! that started sooner could have missed that host's last writes.
 
+use super::approach::Approach;
 use super::damage::Suspects;
 use super::lock::{Lock, Needs, draw_ticket};
 use crate::context::Context;
@@ -44,7 +45,8 @@ impl Lock {
     pub fn is_interested(&self, is_flagged: bool) -> bool {
         let could_drop_record = self.records.dead != 0 || self.has_only_empty_value();
         let is_asking = !self.queue.waiters.is_empty() || !self.queue.disk_wants.is_empty();
-        could_drop_record || (self.stake.is_some() && (is_flagged || is_asking))
+        let is_scouting = self.approach == Approach::Scouting;
+        could_drop_record || is_scouting || (self.stake.is_some() && (is_flagged || is_asking))
     }
 
     pub fn has_only_empty_value(&self) -> bool {
@@ -67,6 +69,7 @@ impl Lock {
         let sighting = self.sight(cx, view);
         cx.lamport = cx.lamport.max(sighting.time);
         if self.stake.is_none() {
+            self.scouted(!sighting.claims.is_empty());
             return self.drop_needless_records(&sighting, needs);
         }
         if self.allowances.read_counts() {

@@ -1,4 +1,5 @@
-//! Breaks dead hosts: under the slot's reserved lock, BREAKING, the journal's replay, and CLEAR.
+//! Breaks dead hosts: under the slot's reserved lock, BREAKING, the fence, the journal's replay,
+//! and CLEAR.
 //!
 //! Only CLEAR voids a host's claims. A breaker may die at any step, and the next one starts over.
 
@@ -11,8 +12,8 @@ use crate::context::Context;
 use crate::format::{Release, Stage, Verdict};
 use crate::locks::Table;
 use crate::{
-    Action, Ending, Handle, Holder, HostId, Instant, LockName, Mode, Purpose, Rank, Replay, Report,
-    Slot, Standing,
+    Action, Ending, Handle, Holder, HostId, Instant, LockName, Mode, Proof, Purpose, Rank, Replay,
+    Report, Slot, Standing,
 };
 
 /// How many hosts take turns before all the rest try at once.
@@ -28,6 +29,7 @@ enum Case {
     /// The lock is held. A scan numbered above this will show what the last holder left.
     Scanning(Handle, u64),
     Writing(Handle, Verdict),
+    Fencing(Handle, Verdict),
     Replaying(Handle, Verdict),
 }
 
@@ -36,6 +38,8 @@ pub(crate) struct Breaker {
     cases: BTreeMap<Slot, Case>,
     /// Hosts whose journals have been reported as waiting.
     unreplayed: BTreeSet<HostId>,
+    /// Hosts that have been reported as waiting for a fence.
+    unfenced: BTreeSet<HostId>,
 }
 
 impl Breaker {
@@ -43,10 +47,12 @@ impl Breaker {
         self.cases.is_empty()
     }
 
-    /// The dead hosts whose journals this host is replaying.
+    /// The dead hosts that this host is fencing, or whose journals it is replaying.
     pub fn replays(&self) -> impl Iterator<Item = HostId> {
         self.cases.iter().filter_map(|(&slot, case)| match case {
-            Case::Replaying(_, verdict) => Some(HostId { slot, generation: verdict.generation }),
+            Case::Fencing(_, verdict) | Case::Replaying(_, verdict) => {
+                Some(HostId { slot, generation: verdict.generation })
+            }
             _ => None,
         })
     }
@@ -61,6 +67,7 @@ impl Breaker {
 
     pub fn after_scan(&mut self, cx: &mut Context, table: &mut Table) {
         self.unreplayed.retain(|&host| !cx.roster.has_ended(host));
+        self.unfenced.retain(|&host| !cx.roster.has_ended(host));
         for slot in cx.roster.slots() {
             match (self.cases.get(&slot).copied(), self.next_verdict(cx, slot)) {
                 (None | Some(Case::Queued(_)), Some(_))
@@ -76,7 +83,7 @@ impl Breaker {
                 {
                     self.write(cx, slot, handle, verdict);
                 }
-                (Some(Case::Writing(..) | Case::Replaying(..)), _) => {}
+                (Some(Case::Writing(..) | Case::Fencing(..) | Case::Replaying(..)), _) => {}
                 (Some(_), None) => self.close(cx, table, slot),
                 _ => {}
             }
@@ -89,7 +96,7 @@ impl Breaker {
         }
         for (slot, case) in self.cases.clone() {
             match case {
-                Case::Writing(..) | Case::Replaying(..) => {}
+                Case::Writing(..) | Case::Fencing(..) | Case::Replaying(..) => {}
                 _ if cx.is_leaving => self.close(cx, table, slot),
                 Case::Queued(at) | Case::Resting(at) if at <= cx.now => {
                     let (name, holder) = (LockName::for_breaking(slot), Holder::default());
@@ -127,15 +134,24 @@ impl Breaker {
         match (verdict.stage, profile) {
             _ if !ok => {}
             (Stage::Clear, _) => cx.actions.push_back(Action::Report(Report::Cleared(host))),
-            (Stage::Breaking, Some(profile)) if !profile.journal.is_empty() => {
-                if cx.can_replay && !cx.is_leaving {
+            (Stage::Breaking, Some(_)) if let Some(fence) = cx.fence_owed(slot) => {
+                if cx.hindrance(&fence).is_none() && !cx.is_leaving {
+                    cx.actions.push_back(Action::Fence(Box::new(fence)));
+                    self.cases.insert(slot, Case::Fencing(handle, verdict));
+                    return;
+                }
+            }
+            (_, Some(profile)) if !profile.journal.is_empty() => {
+                if cx.may_be_replaying_unfenced(slot) {
+                    return self.rest(cx, table, slot);
+                } else if cx.can_replay && !cx.is_leaving {
                     let replay = Replay { host, name: profile.name, journal: profile.journal };
                     cx.actions.push_back(Action::Replay(Box::new(replay)));
                     self.cases.insert(slot, Case::Replaying(handle, verdict));
                     return;
                 }
             }
-            (Stage::Breaking, _) => {
+            _ => {
                 return self.write(cx, slot, handle, Verdict { stage: Stage::Clear, ..verdict });
             }
         }
@@ -149,8 +165,27 @@ impl Breaker {
         if ok {
             return self.write(cx, dead.slot, handle, Verdict { stage: Stage::Clear, ..verdict });
         }
-        self.close(cx, table, dead.slot);
-        self.cases.insert(dead.slot, Case::Resting(cx.now + cx.timings.slow_beat()));
+        self.rest(cx, table, dead.slot);
+    }
+
+    pub fn fence_ended(
+        &mut self,
+        cx: &mut Context,
+        table: &mut Table,
+        dead: HostId,
+        proof: Option<Proof>,
+    ) {
+        let Some(&Case::Fencing(handle, verdict)) = self.cases.get(&dead.slot) else { return };
+        let Some(proof) = proof else { return self.rest(cx, table, dead.slot) };
+        // On record, so that a replayer needs no means of fencing.
+        let fenced = Verdict { stage: Stage::Fenced, release: proof.release(), ..verdict };
+        self.write(cx, dead.slot, handle, fenced);
+    }
+
+    /// Lets another host try first.
+    fn rest(&mut self, cx: &mut Context, table: &mut Table, slot: Slot) {
+        self.close(cx, table, slot);
+        self.cases.insert(slot, Case::Resting(cx.now + cx.timings.slow_beat()));
     }
 
     fn write(&mut self, cx: &mut Context, slot: Slot, handle: Handle, verdict: Verdict) {
@@ -169,6 +204,7 @@ impl Breaker {
                 Case::Asking(it)
                 | Case::Scanning(it, _)
                 | Case::Writing(it, _)
+                | Case::Fencing(it, _)
                 | Case::Replaying(it, _),
             ) => {
                 table.release(cx, it, Ending::Normal);
@@ -193,11 +229,20 @@ impl Breaker {
         if !cx.roster.has_died(host) || cx.roster.has_ended(host) {
             return None;
         }
-        if cx.awaits_replay_elsewhere(host) {
+        if let Some(hindrance) = cx.awaits_fence_elsewhere(host) {
+            if self.unfenced.insert(host) {
+                cx.actions.push_back(Action::Report(Report::CannotFence(host, hindrance)));
+            }
+            return None;
+        }
+        if cx.fence_owed(slot).is_none() && cx.awaits_replay_elsewhere(host) {
             if self.unreplayed.insert(host) {
                 cx.actions.push_back(Action::Report(Report::CannotReplay(host)));
             }
             return None;
+        }
+        if (on_record.generation, on_record.stage) == (host.generation, Stage::Fenced) {
+            return Some(verdict(Stage::Fenced, on_record.release));
         }
         Some(verdict(Stage::Breaking, Release::Withheld))
     }

@@ -14,8 +14,8 @@ use super::door::{Attempt, Outcome};
 use crate::context::Context;
 use crate::format::{Admission, Damage, Knock, Release};
 use crate::{
-    Action, Config, HostId, Instant, IoResult, JoinError, Purpose, Report, Slot, Standing, Tenure,
-    Uuid,
+    Action, Config, HostId, Instant, IoResult, JoinError, Purpose, Report, Reserved, Slot,
+    Standing, Tenure, Uuid,
 };
 
 /// Low slots keep row reads short, so the first choice is among few. Each loss doubles them.
@@ -55,6 +55,8 @@ pub(crate) struct Joiner {
     config: Config,
     draws: u64,
     attempt: Option<Attempt>,
+    /// The attempt has written nothing, and waits for the reservation.
+    awaits_reservation: bool,
     entrances: BTreeMap<Slot, Entrance>,
     losses: u32,
     /// The start of the survey, if the attempt that followed may well have rivals.
@@ -72,6 +74,7 @@ impl Joiner {
             config,
             draws: 0,
             attempt: None,
+            awaits_reservation: false,
             entrances: BTreeMap::new(),
             losses: 0,
             crowded_since: None,
@@ -93,8 +96,12 @@ impl Joiner {
 
     /// An attempt is always carried through, since one given up halfway could shut a door.
     pub fn advance(&mut self, cx: &mut Context) -> Joining {
-        if cx.is_leaving && self.attempt.is_none() {
+        if cx.is_leaving && (self.attempt.is_none() || self.awaits_reservation) {
             return Joining::Abandoned;
+        }
+        if self.awaits_reservation {
+            self.awaits_reservation = !cx.reservation.enter(None);
+            self.io_due = if self.awaits_reservation { Instant::NEVER } else { cx.now };
         }
         if self.io_due <= cx.now {
             (self.io_due, self.io_started) = (Instant::NEVER, cx.now);
@@ -104,13 +111,28 @@ impl Joiner {
         Joining::Pending
     }
 
+    pub fn reserve_ended(&mut self, cx: &Context, outcome: Reserved) -> Joining {
+        if outcome == Reserved::Failed && self.awaits_reservation {
+            self.failed(cx)
+        } else {
+            Joining::Pending
+        }
+    }
+
+    /// Gives up once the storage has done nothing but fail for a lease.
+    fn failed(&mut self, cx: &Context) -> Joining {
+        let failing = cx.now - *self.failing_since.get_or_insert(cx.now);
+        if failing >= cx.timings.lease {
+            Joining::Failed(JoinError::Storage)
+        } else {
+            Joining::Pending
+        }
+    }
+
     pub fn handle_io(&mut self, cx: &mut Context, result: IoResult<'_>) -> Joining {
         let Ok(bytes) = result else {
-            if cx.now - *self.failing_since.get_or_insert(cx.now) >= cx.timings.lease {
-                return Joining::Failed(JoinError::Storage);
-            }
             self.io_due = cx.retry_at();
-            return Joining::Pending;
+            return self.failed(cx);
         };
         (self.failing_since, self.io_due) = (None, cx.now);
         let Some(attempt) = &mut self.attempt else {
@@ -123,8 +145,14 @@ impl Joiner {
                 self.io_due = cx.now + ((cx.now - since) * 2).min(cx.timings.beat / 10);
             }
             Outcome::Continue => {}
-            Outcome::Won => return Joining::Won(attempt.tenure),
-            Outcome::Lost => (self.attempt, self.losses) = (None, self.losses + 1),
+            Outcome::Won => {
+                cx.reservation.leave(&None);
+                return Joining::Won(attempt.tenure);
+            }
+            Outcome::Lost => {
+                cx.reservation.leave(&None);
+                (self.attempt, self.losses) = (None, self.losses + 1);
+            }
         }
         Joining::Pending
     }
@@ -135,7 +163,13 @@ impl Joiner {
         let is_running = |&slot: &Slot| cx.roster.standing(slot) == Standing::Pulsing;
         if let Some(slot) = cx.roster.slots().filter(is_running).find(|&it| self.was_ours(cx, it)) {
             self.config.former_owners.clear();
+            cx.home.former_owners.clear();
             cx.actions.push_back(Action::Report(Report::FolderCopied(cx.roster.latest(slot))));
+        }
+        if self.config.profile.fencing.is_required()
+            && let Some(slot) = cx.roster.slots().find(|&slot| cx.has_orphans_here(slot))
+        {
+            return Err(JoinError::Orphans(slot));
         }
         let only_slot = self.config.only_slot;
         let slots = cx.roster.slots().filter(|&slot| only_slot.is_none_or(|only| only == slot));
@@ -186,6 +220,7 @@ impl Joiner {
         };
         cx.actions.push_back(Action::Tenure(tenure));
         self.attempt = Some(Attempt::new(tenure, self.entrances[&slot].porch));
+        self.awaits_reservation = cx.reservation.is_used();
     }
 
     fn prospect(&mut self, cx: &Context, slot: Slot, survey: &[u8]) -> Prospect {
@@ -217,6 +252,9 @@ impl Joiner {
             Standing::Unproven if is_quiet => return Prospect::Soon,
             Standing::Unproven | Standing::Pulsing => return Prospect::Live,
             _ if needs_replay => return Prospect::Stuck,
+            _ if cx.fence_owed(slot).is_some() || cx.has_orphans_here(slot) => {
+                return Prospect::Stuck;
+            }
             Standing::Broken if cx.roster.verdict(slot).release != Release::Withheld => {}
             Standing::Dead | Standing::Breaking | Standing::Broken if !is_quiet => {
                 return if will_be_quiet { Prospect::Soon } else { Prospect::Stuck };

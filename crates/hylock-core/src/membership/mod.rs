@@ -3,6 +3,7 @@
 mod breaker;
 mod copies;
 mod door;
+mod fence;
 mod forget;
 mod joiner;
 mod lease;
@@ -15,6 +16,8 @@ mod witnesses;
 
 pub(crate) use breaker::Breaker;
 pub(crate) use copies::Copies;
+pub(crate) use fence::Home;
+pub use fence::{Fence, Hindrance, Proof, may_have_holders};
 pub use forget::forget;
 pub(crate) use joiner::{Joiner, Joining};
 pub(crate) use lease::Lease;

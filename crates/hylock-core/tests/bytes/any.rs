@@ -90,6 +90,7 @@ prop_compose! {
         (name, journal, application) in (bytes(), bytes(), bytes()),
         (pid, machine, key, network) in any::<(u32, u64, [u8; 32], u64)>(),
         addresses in vec((any::<IpAddr>(), 1..=u16::MAX), 0..=ADDRESSES_MAX),
+        (boot, disks, by_command) in (any::<[u8; 6]>(), 0..=Fencing::DISKS_MAX, any::<bool>()),
         is_daemon in any::<bool>(),
         enforcement in proptest::sample::select(
             &[Enforcement::None, Enforcement::Signals, Enforcement::Watchdog][..]
@@ -98,7 +99,8 @@ prop_compose! {
         let address = |(ip, port): (IpAddr, u16)| SocketAddr::new(ip.to_canonical(), port);
         let addresses = addresses.into_iter().map(address).collect();
         let contact = Contact { addresses, key, network };
-        Profile { name, pid, machine, contact, journal, application, is_daemon, enforcement }
+        let fencing = Fencing { boot, disks, by_command };
+        Profile { name, pid, machine, contact, journal, application, fencing, is_daemon, enforcement }
     }
 }
 
@@ -140,7 +142,7 @@ prop_compose! {
 prop_compose! {
     pub fn verdict()(
         (generation, ceiling) in (counter(), counter()),
-        stage in select(&[Stage::Breaking, Stage::Clear][..]),
+        stage in select(&[Stage::Breaking, Stage::Fenced, Stage::Clear][..]),
         release in select(&[
             Release::Withheld,
             Release::Quarantined,

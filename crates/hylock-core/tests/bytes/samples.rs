@@ -156,6 +156,7 @@ pub fn heartbeat() -> Heartbeat {
             contact: Contact { addresses, key: [0xbb; 32], network: 13 },
             journal: Bytes::truncating("journal"),
             application: Bytes::truncating("app"),
+            fencing: Fencing { boot: [0xcc; 6], disks: 14, by_command: true },
             ..Profile::default()
         },
         ..Heartbeat::default()

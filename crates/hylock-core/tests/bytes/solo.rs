@@ -48,6 +48,7 @@ impl Solo {
             profile: networked(),
             seed: Uuid([1; 16]),
             former_owners: Vec::new(),
+            stopped_owners: Vec::new(),
             wait_for_slot: false,
             only_slot: Some(0),
             token_window: TOKEN_WINDOW,

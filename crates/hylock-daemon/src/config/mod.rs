@@ -2,6 +2,7 @@
 //!
 //! `dist/hylock.toml` shows every key.
 
+mod fence;
 mod file;
 #[cfg(test)]
 mod tests;
@@ -11,7 +12,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hylock::{Options, Overload};
+use hylock::{Fencing, Options, Overload};
 use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 
@@ -67,12 +68,16 @@ pub struct Lockspace {
     /// Its file or device.
     #[serde(deserialize_with = "values::path")]
     pub path: PathBuf,
+    /// How its hosts are fenced. No other lockspace gets a fence, since whoever can write to one
+    /// can have its fence used.
+    #[serde(default, deserialize_with = "fence::fencing")]
+    pub fence: Fencing,
 }
 
 impl Lockspace {
     /// One with nothing but a path.
     pub fn at(path: impl Into<PathBuf>) -> Lockspace {
-        Lockspace { path: path.into() }
+        Lockspace { path: path.into(), fence: Fencing::default() }
     }
 }
 
@@ -105,8 +110,10 @@ impl Source {
         let mut config = file::parse(bytes).map_err(invalid)?;
         let given = self.arguments.clone();
         for space in given.lockspaces {
-            if !config.lockspaces.iter().any(|it| it.path == space.path) {
-                config.lockspaces.push(space);
+            match config.lockspaces.iter_mut().find(|it| it.path == space.path) {
+                Some(listed) if space.fence.is_set() => *listed = space,
+                Some(_) => {}
+                None => config.lockspaces.push(space),
             }
         }
         Ok(Config {
@@ -135,8 +142,14 @@ impl Config {
             ("socket", self.socket != next.socket),
             ("state_dir", self.state_dir != next.state_dir),
             ("watchdog", self.watchdog != next.watchdog),
+            ("fence", self.fenced() != next.fenced()),
         ];
         changes.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect()
+    }
+
+    /// The lockspaces that have a fence.
+    pub fn fenced(&self) -> Vec<Lockspace> {
+        self.lockspaces.iter().filter(|space| space.fence.is_set()).cloned().collect()
     }
 
     /// What to join lockspaces with.

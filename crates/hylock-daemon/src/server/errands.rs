@@ -12,6 +12,7 @@ use rustix::fs::{OFlags, fcntl_getfl};
 
 use super::limits::Item;
 use super::{Key, Mail, State, User};
+use crate::config::Lockspace;
 
 /// The user whom the daemon's own errands are charged to.
 pub(super) const DAEMON: User = 0;
@@ -58,14 +59,15 @@ impl State {
     }
 
     pub(super) fn open_passed(&mut self, key: Key, user: User, fd: OwnedFd) -> Result<(), Failure> {
-        let options = self.options.clone();
-        self.send_errand(user, move || Outcome::Opened(key, reopen(&options, &fd.into())))
+        let (options, fenced) = (self.options.clone(), self.fenced.clone());
+        self.send_errand(user, move || Outcome::Opened(key, reopen(&options, &fenced, &fd.into())))
     }
 
     pub(super) fn open_pin(&mut self, path: PathBuf) -> Result<(), Failure> {
-        let options = self.options.clone();
+        let (options, fenced) = (self.options.clone(), self.fenced.clone());
         self.send_errand(DAEMON, move || {
-            let opened = Disk::open(&path, Access::Write).and_then(|disk| place(&options, disk));
+            let opened =
+                Disk::open(&path, Access::Write).and_then(|disk| place(&options, &fenced, disk));
             Outcome::Pinned(path, opened)
         })
     }
@@ -82,7 +84,7 @@ impl State {
 }
 
 /// Opens anew what a client has open, so that the client cannot change the daemon's flags.
-fn reopen(options: &Options, passed: &File) -> Opened {
+fn reopen(options: &Options, fenced: &[Lockspace], passed: &File) -> Opened {
     let flags = fcntl_getfl(passed).map_err(|errno| Error::io("examine a descriptor", errno))?;
     // One that only names a file shows no access mode.
     if flags & OFlags::ACCMODE != OFlags::RDWR {
@@ -92,13 +94,16 @@ fn reopen(options: &Options, passed: &File) -> Opened {
     let disk = Disk::open(link_to(passed), Access::Write)?;
     // This names it by the path that the kernel has, which no change of a symbolic link affects.
     let fd = disk.as_fd().try_clone_to_owned().map_err(|error| Error::io("open a file", error))?;
-    place(options, Disk::from(fd))
+    place(options, fenced, Disk::from(fd))
 }
 
-fn place(options: &Options, disk: Disk) -> Opened {
+fn place(options: &Options, fenced: &[Lockspace], disk: Disk) -> Opened {
     let identity =
         Identity::of(disk.as_fd()).map_err(|error| Error::io("examine a file", error))?;
-    Ok((identity, Place::new(options, disk)?))
+    // By whatever path a client has come, and even if it is here before the daemon itself.
+    let listed = fenced.iter().find(|space| disk.is_at(&space.path).unwrap_or(false));
+    let fencing = listed.map(|space| space.fence.clone()).unwrap_or_default();
+    Ok((identity, Place::new(&options.clone().fencing(fencing), disk)?))
 }
 
 fn link_to(fd: impl AsFd) -> PathBuf {

@@ -44,7 +44,7 @@ use self::limits::Ledger;
 use self::listener::Listener;
 use self::sessions::Session;
 use self::spaces::{Host, Space, SpaceKey};
-use crate::config::Config;
+use crate::config::{Config, Lockspace};
 use crate::guard::Guard;
 
 /// Names a connection, and the session that it may have. It is never used twice.
@@ -109,6 +109,7 @@ enum Mail {
 struct State {
     office: Arc<Office>,
     options: Options,
+    fenced: Vec<Lockspace>,
     socket: PathBuf,
     /// `None` once the server is stopping.
     listener: Option<Listener>,
@@ -206,6 +207,7 @@ impl Server {
             let state = State {
                 office: office.clone(),
                 options,
+                fenced: config.fenced(),
                 socket,
                 listener: Some(listener),
                 ledger: Ledger::default(),
@@ -347,6 +349,7 @@ impl Sink for Office {
 impl State {
     fn configure(&mut self, config: &Config) {
         self.options = config.options();
+        self.fenced = config.fenced();
         self.ledger.set_limits(config.limits);
         self.linger = config.linger.unwrap_or(spaces::LINGER);
         self.pin(config.lockspaces.iter().map(|space| &*space.path));

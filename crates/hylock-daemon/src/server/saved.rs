@@ -216,6 +216,7 @@ impl State {
             errands: _,
             unsent: _,
             tick_due: _,
+            fenced: _,
         } = self;
         let Listener { socket, claim } = listener.as_ref().ok_or(Obstacle::Stopping)?;
         let calls = wakes.iter().filter_map(|wake| match wake {

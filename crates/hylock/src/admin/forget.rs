@@ -149,7 +149,12 @@ fn is_free(watch: &Watch<'_>, slot: Slot) -> bool {
 }
 
 /// The slots that the operator means by `host`.
-fn resolve(watch: &Watch<'_>, path: &Path, host: &str, marks: bool) -> Result<Vec<Slot>> {
+pub(super) fn resolve(
+    watch: &Watch<'_>,
+    path: &Path,
+    host: &str,
+    marks: bool,
+) -> Result<Vec<Slot>> {
     let (name, number) = match host.split_once(':') {
         Some(("name", name)) => (name, ""),
         Some(("slot", number)) => ("", number),

@@ -13,6 +13,7 @@ use super::reader::Reader;
 use super::watch::Watch;
 use super::{AdminError, Progress, create, device};
 use crate::disk::{Access, Buffer, Disk};
+use crate::scsi::Reserver;
 use crate::{Error, Result};
 
 /// Fits every storage, so it is the choice where the storage does not say what it needs.
@@ -32,6 +33,9 @@ pub struct FormatOptions {
     pub sector_size: Option<usize>,
     /// The periods that all its hosts will keep.
     pub timings: Timings,
+    /// The SCSI reservation to take around joining, and around taking a free lock. It needs root and a
+    /// whole SCSI disk, and adds no safety. By default there is none.
+    pub primitive: Primitive,
     /// Whether to overwrite data. Storage that is in use is refused even so.
     pub force: bool,
 }
@@ -44,6 +48,7 @@ impl Default for FormatOptions {
             name_length: 36,
             sector_size: None,
             timings: Timings::default(),
+            primitive: Primitive::Stake,
             force: false,
         }
     }
@@ -64,6 +69,7 @@ impl FormatOptions {
 
     /// The lockspace to write on `disk`, which users know as `path`.
     pub(super) fn plan(&self, disk: &Disk, path: &Path) -> Result<Superblock> {
+        Reserver::of(disk, self.primitive, path)?;
         let storage = disk.sector_size()?;
         // Only a local file system is believed. NFS takes writes of any size. A device may write 512
         // bytes by rewriting the 4096 around them, as QEMU does, and so undo another host's write.
@@ -76,7 +82,7 @@ impl FormatOptions {
         rustix::rand::getrandom(&mut uuid.0, rustix::rand::GetRandomFlags::empty())
             .map_err(|errno| Error::io("get random bytes", errno))?;
         let (geometry, timings) = (self.geometry(space)?, self.timings);
-        Ok(Superblock { uuid, start: 0, geometry, timings, primitive: Primitive::Stake })
+        Ok(Superblock { uuid, start: 0, geometry, timings, primitive: self.primitive })
     }
 }
 
@@ -126,6 +132,7 @@ fn format_device(
     if !force && !device::is_blank(disk, needed)? {
         return Err(holds(disk, "data"));
     }
+    Reserver::of(disk, new.primitive, disk.path())?.iter().try_for_each(Reserver::prove)?;
     overwrite(disk, old, new, progress)?;
     device::erase_signatures(disk, needed)
 }

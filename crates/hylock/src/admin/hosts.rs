@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use hylock_core::format::{Accusation, Enforcement, Release};
+use hylock_core::format::{Accusation, Enforcement, Release, Stage};
 use hylock_core::{Channel, HostId, Slot, Standing, Traffic};
 
 use super::Occupant;
@@ -54,6 +54,12 @@ pub struct HostStatus {
     pub is_daemon: bool,
     /// How its machine stops its holders when its lease ends.
     pub enforcement: Enforcement,
+    /// Whether its key must be preempted on the data disks, if it dies.
+    pub needs_preempt: bool,
+    /// Whether a fence command must succeed, if it dies.
+    pub needs_fence_command: bool,
+    /// Whether it has been declared dead, and no fence is on record yet.
+    pub awaits_fence: bool,
 }
 
 /// What has become of a host. Only watching proves one dead, so a quick look goes by wall clocks,
@@ -113,16 +119,20 @@ impl HostStatus {
 
     /// What keeps its holders from running on once its lease has ended, weakest first.
     pub fn fences(&self) -> Vec<&'static str> {
-        match self.enforcement {
+        let mut fences = match self.enforcement {
             Enforcement::None => vec![],
             Enforcement::Signals => vec!["signals"],
             Enforcement::Watchdog => vec!["signals", "watchdog"],
-        }
+        };
+        fences.extend(self.needs_preempt.then_some("key"));
+        fences.extend(self.needs_fence_command.then_some("command"));
+        fences
     }
 
     /// Whether its locks stay taken until its journal has been replayed.
     pub fn awaits_replay(&self) -> bool {
         !self.journal.is_empty()
+            && !self.awaits_fence
             && matches!(self.state, HostState::Unreplayed | HostState::Breaking)
     }
 
@@ -188,6 +198,11 @@ impl HostStatus {
             journal: journal_of(&heartbeat.profile.journal, id),
             is_daemon: heartbeat.profile.is_daemon,
             enforcement: heartbeat.profile.enforcement,
+            needs_preempt: heartbeat.profile.fencing.disks != 0,
+            needs_fence_command: heartbeat.profile.fencing.by_command,
+            awaits_fence: heartbeat.profile.fencing.is_required()
+                && watch.roster.standing(slot) == Standing::Breaking
+                && watch.roster.verdict(slot).stage == Stage::Breaking,
         }
     }
 }

@@ -5,12 +5,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use hylock_core::format::Superblock;
-use hylock_core::{Instant, IoFailed, Step, Stopper, Tenure};
+use hylock_core::{Instant, IoFailed, Reserve, Step, Stopper, Tenure};
 use serde::{Deserialize, Serialize};
 
 use super::board::Board;
 use super::{Leash, notes};
 use crate::disk::{Buffer, Disk};
+use crate::scsi::Reserver;
+use crate::state_folder::StateFolder;
 
 /// What a node sends. Deadlines go by the [`Board`].
 #[derive(Serialize, Deserialize)]
@@ -135,17 +137,27 @@ impl Post {
     pub fn free_slot(&mut self, disk: &Disk) {
         self.receive();
         let Some(tenure) = self.tenure.take() else { return };
-        mark_stopped(disk, &self.superblock, tenure);
+        mark_stopped(disk, &self.superblock, tenure, self.record.as_ref());
         self.record = None;
     }
 }
 
 /// Frees the slot of `tenure`, if it is still in use. Its node's process must have exited, every
 /// holder must be gone, and the caller must have the tenure's record open.
-pub fn mark_stopped(disk: &Disk, superblock: &Superblock, tenure: Tenure) {
+pub fn mark_stopped(
+    disk: &Disk,
+    superblock: &Superblock,
+    tenure: Tenure,
+    record: Option<&OwnedFd>,
+) {
+    record.into_iter().for_each(StateFolder::mark_stopped);
     // A late write would land on the slot's next host.
     if disk.outwait_killed_writers().is_err() {
         return;
+    }
+    // Otherwise other hosts would have to wait, and then break it.
+    if let Ok(Some(reserver)) = Reserver::of(disk, superblock.primitive, disk.path()) {
+        let _ = reserver.perform(Reserve::Release);
     }
     let mut buffer = Buffer::default();
     let (mut stopper, mut io) = Stopper::start(superblock.layout(), tenure);

@@ -12,6 +12,7 @@ use super::log::Note;
 use super::setup::Setup;
 use crate::disk::Disk;
 use crate::latch::{block_for, locked};
+use crate::state_folder::StateFolder;
 use crate::{Error, clock};
 
 /// A host that leaves sooner than this spares the machine an fsync of its state folder.
@@ -126,9 +127,13 @@ impl Node {
         let outcome = state.outcome.clone().expect("the host has ended");
         let (links, leash, record) = (state.links.take(), state.leash.take(), state.record.take());
         let spent = (state.host.take(), state.disk.take());
-        let is_leaving = state.is_leaving;
+        let (gear, is_leaving) = (state.gear.take(), state.is_leaving);
         drop(state);
 
+        if self.site.settings.fencing.is_set() {
+            record.iter().for_each(StateFolder::mark_stopped);
+            gear.iter().for_each(|gear| gear.fencer.retire());
+        }
         drop((links, record, spent));
         if let Some(leash) = leash {
             leash.ended();

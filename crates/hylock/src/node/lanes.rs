@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::{Arc, PoisonError};
 
-use hylock_core::{Io, IoFailed, Purpose, Tenure};
+use hylock_core::{Io, IoFailed, Lapse, Purpose, Reserve, Tenure};
 use serde::{Deserialize, Serialize};
 
 use super::Node;
@@ -21,14 +21,16 @@ pub(super) enum Lane {
     Pulse,
     Scan,
     Lock,
+    /// A dead host's reservation can hold every other lane up.
+    Reserve,
 }
 
 impl Lane {
-    pub const ALL: [Lane; 3] = [Lane::Pulse, Lane::Scan, Lane::Lock];
+    pub const ALL: [Lane; 4] = [Lane::Pulse, Lane::Scan, Lane::Lock, Lane::Reserve];
 
     fn workers_max(self) -> usize {
         match self {
-            Lane::Pulse | Lane::Scan => 1,
+            Lane::Pulse | Lane::Scan | Lane::Reserve => 1,
             Lane::Lock => 8,
         }
     }
@@ -38,6 +40,7 @@ impl Lane {
             Lane::Pulse => "hylock-pulse",
             Lane::Scan => "hylock-scan",
             Lane::Lock => "hylock-io",
+            Lane::Reserve => "hylock-reserve",
         }
     }
 }
@@ -47,6 +50,7 @@ pub(super) enum Job {
     Io(Purpose, Io),
     /// Tell the state folder and the guard of an attempt to join, before its first write.
     Record(Tenure),
+    Reserve(Reserve),
 }
 
 impl Job {
@@ -54,6 +58,7 @@ impl Job {
         match self {
             Job::Io(Purpose::Membership | Purpose::Pulse, _) | Job::Record(_) => Lane::Pulse,
             Job::Io(Purpose::Scan, _) => Lane::Scan,
+            Job::Reserve(_) => Lane::Reserve,
             Job::Io(
                 Purpose::Patrol | Purpose::RowRead(_) | Purpose::RowWrite(_) | Purpose::Verdict(_),
                 _,
@@ -182,6 +187,13 @@ impl Node {
                     })
                 }
                 Job::Record(tenure) => self.record(&tenure),
+                Job::Reserve(command) => {
+                    let result = self.reserve(command);
+                    self.step(|step| {
+                        step.reserve_done(command, result);
+                        step.state.lanes.next(lane)
+                    })
+                }
             };
         }
     }
@@ -207,7 +219,12 @@ impl Node {
     fn record(self: &Arc<Node>, tenure: &Tenure) -> Option<Job> {
         let folder = self.state().folder.clone();
         let record = folder.map(|folder| folder.record(tenure.owner)).transpose();
+        let under_key = self.gear().and_then(|gear| gear.fencer.record(tenure));
         self.step(|step| {
+            if let Err(error) = under_key {
+                step.note(Note::IoFailed(error.to_string()));
+                step.give_up(Lapse::Fenced);
+            }
             step.state.record = record.unwrap_or_else(|error| {
                 step.note(Note::Unrecorded(error));
                 None

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use hylock_core::{Change, HostId, Lapse, Report};
+use hylock_core::{Change, HostId, Lapse, Proof, Report};
 use tracing::{info, warn};
 
 use super::Node;
@@ -18,11 +18,13 @@ pub(super) enum Note {
     Lapsed(Lapse),
     /// With its text, made while the roster still had the names.
     Report(Report, String),
-    /// These four have the dead host, as [`named`] gives it.
+    /// These six have the dead host, as [`named`] gives it.
     Replaying(String),
     Replayed(String),
     ReplayDeclined(String),
     ReplayFailed(String, String),
+    Fencing(String),
+    FenceEnded(String, Result<Proof, Error>),
     IoFailed(String),
     Unlinked(Error),
     Unrecorded(io::Error),
@@ -135,6 +137,8 @@ impl Node {
                 | Report::Illegible(_)
                 | Report::Estranged(_)
                 | Report::FolderCopied(_)
+                | Report::CannotFence(..)
+                | Report::BreakingReservation
                 | Report::CannotReplay(_) => warn(text),
                 Report::Breaking(_) | Report::Cleared(_) => conclude(text),
                 _ => inform(text),
@@ -147,6 +151,15 @@ impl Node {
             Note::ReplayFailed(host, cause) => warn(format!(
                 "cannot replay the journal of host {host}, so its locks stay taken until another \
                  try succeeds: {cause}"
+            )),
+            Note::Fencing(host) => warn(format!("fencing host {host}")),
+            Note::FenceEnded(host, Ok(Proof::CutOff)) => conclude(format!("cut host {host} off")),
+            Note::FenceEnded(host, Ok(Proof::PoweredOff)) => {
+                conclude(format!("powered host {host} off"))
+            }
+            Note::FenceEnded(host, Err(error)) => warn(format!(
+                "host {host} is not fenced, so its locks stay taken until another try succeeds: \
+                 {error}"
             )),
             Note::IoFailed(failure) => warn(failure),
             Note::Unlinked(error) => warn(format!("doing without the network: {error}")),

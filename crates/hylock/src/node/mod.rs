@@ -13,9 +13,12 @@
 //! | timer | extends or ends the lease | nothing |
 //! | load | reads the kernel's signals, if any is watched | a kernel short of memory |
 //! | replay | the caller's replayer, for one dead host | anything |
-//! | pulse, scan, lock I/O | one [lane](lanes) each | the storage |
+//! | fence | fences one dead host | the data disks, a command |
+//! | fenced | sees whether this machine has lost its key | the data disks |
+//! | pulse, scan, lock I/O, reserve | one [lane](lanes) each | the storage |
 
 mod calls;
+mod fences;
 pub(crate) mod hosting;
 mod inbox;
 mod keeper;
@@ -206,6 +209,9 @@ impl Node {
         for lane in wakeups.new_workers {
             // On failure the I/O stays queued, and the next step tries again.
             let _ = self.hire(lane);
+        }
+        for fence in &wakeups.fences {
+            self.start_fence(fence);
         }
         for dead in &wakeups.replays {
             self.start_replay(dead);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hylock_core::format::{Arrangement, Contact, Primitive, Profile, Superblock};
+use hylock_core::format::{Arrangement, Contact, Profile, Superblock};
 use hylock_core::{Config, Host, Lapse, Load, TOKEN_WINDOW, Thresholds, Uuid};
 use ring::rand::{SecureRandom, SystemRandom};
 
@@ -69,6 +69,9 @@ impl Node {
         if !former_owners.is_empty() && disk.outwait_killed_writers().is_err() {
             former_owners.clear();
         }
+        let stopped_owners =
+            folder.as_ref().map(|it| it.stopped_among(&former_owners)).unwrap_or_default();
+        let gear = self.gear_up(&disk, &superblock, &stopped_owners)?;
         let overload = settings.overload.unwrap_or(Thresholds::usual(&superblock.timings));
         let seed = random_seed()?;
         let leash = self.leash(&disk, &superblock)?;
@@ -80,11 +83,13 @@ impl Node {
                 contact,
                 journal: settings.journal,
                 application: settings.application,
+                fencing: gear.fencer.published,
                 is_daemon: self.service.is_some(),
                 enforcement: leash.as_ref().map(|it| it.enforcement()).unwrap_or_default(),
             },
             seed,
             former_owners: former_owners.clone(),
+            stopped_owners,
             wait_for_slot: self
                 .service
                 .as_ref()
@@ -98,7 +103,7 @@ impl Node {
         {
             let mut state = self.state();
             (state.disk, state.folder) = (Some(disk.clone()), folder.clone());
-            (state.links, state.leash) = (links, leash);
+            (state.links, state.leash, state.gear) = (links, leash, Some(gear));
         }
         self.start_threads(overload.load, superblock.timings.beat)?;
         self.step(|step| {
@@ -116,6 +121,7 @@ impl Node {
         self.hire_ahead(Lane::Pulse)?;
         self.hire_ahead(Lane::Scan)?;
         self.spawn("hylock-timer", Node::run_timer)?;
+        self.start_gear(beat)?;
         self.state().watched_load = watched;
         if watched != Load::default() {
             self.spawn("hylock-load", move |node| node.watch_load(watched, beat))?;
@@ -144,8 +150,6 @@ impl Site {
         let path = self.settings.path.clone();
         if superblock.geometry.arrangement != Arrangement::Table {
             Err(Error::Unsupported { path, feature: "fixed slots" })
-        } else if superblock.primitive != Primitive::Stake {
-            Err(Error::Unsupported { path, feature: "SCSI reservations" })
         } else if *self.superblock.get_or_init(|| superblock) != superblock {
             Err(Error::Replaced { path })
         } else {

@@ -8,11 +8,13 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::task::Waker;
 
 use hylock_core::{
-    Action, Demand, Handle, Host, HostId, Instant, JoinError, Lapse, Load, Message, Refusal, Replay,
+    Action, Demand, Fence, Handle, Host, HostId, Instant, JoinError, Lapse, Load, Message, Refusal,
+    Replay,
 };
 
 use super::Node;
 use super::calls::Call;
+use super::fences::Gear;
 use super::hosting::Event;
 use super::inbox::NodeInbox;
 use super::lanes::{Job, Lane, Lanes};
@@ -22,7 +24,7 @@ use crate::disk::Disk;
 use crate::guard::Tether;
 use crate::links::Links;
 use crate::state_folder::StateFolder;
-use crate::{Error, Result, clock};
+use crate::{Error, FenceError, Result, clock};
 
 /// More are dropped, if a log is so slow that they pile up.
 const NOTES_MAX: usize = 64;
@@ -37,13 +39,14 @@ pub(super) struct State {
     pub record: Option<File>,
     pub links: Option<Links>,
     pub leash: Option<Arc<dyn Tether>>,
+    pub gear: Option<Arc<Gear>>,
     pub lanes: Lanes,
     pub calls: HashMap<Handle, Call>,
     /// How many locks callers have.
     pub holds: usize,
     /// Those that asked for the process to be killed at loss.
     pub deadly_holds: BTreeSet<Handle>,
-    /// How many replayers run. They are holders too.
+    /// How many replayers and fences run. They are holders too.
     pub replays: usize,
     pub is_leaving: bool,
     /// Set once the core has said its last word.
@@ -55,6 +58,7 @@ pub(super) struct State {
     /// The keeper is at something that may hang, and not waiting.
     pub is_keeper_busy: bool,
     pub is_checking_path: bool,
+    pub is_checking_keys: bool,
     pub watched_load: Load,
     timer_due: Option<Instant>,
 }
@@ -68,6 +72,7 @@ pub(super) struct Wakeups {
     pub idle_workers: Vec<Lane>,
     pub new_workers: Vec<Lane>,
     pub replays: Vec<Replay>,
+    pub fences: Vec<Fence>,
     pub keeper: bool,
     pub sink: bool,
 }
@@ -160,6 +165,8 @@ impl<'a> Step<'a> {
                 self.note(Note::Replaying(named(dead.host, &dead.name)));
                 self.wakeups.replays.push(*dead);
             }
+            Action::Fence(fence) => self.begin_fence(*fence),
+            Action::Reserve(command) => self.state.lanes.push(Job::Reserve(command)),
             Action::Lapsed(why) => {
                 node.meters().lapses.add_one();
                 self.note(Note::Lapsed(why));
@@ -272,6 +279,7 @@ impl<'a> Step<'a> {
                     self.state.last_failure.as_deref().unwrap_or("it gives no sound answer");
                 Error::Storage { path, cause: cause.into() }
             }
+            JoinError::Orphans(slot) => FenceError::Orphans { space: path, slot }.into(),
             JoinError::SpaceReplaced => Error::Replaced { path },
         }
     }

@@ -27,7 +27,7 @@ use crate::disk::Disk;
 use crate::guard::Tether;
 use crate::links::{Links, SavedLinks};
 use crate::state_folder::StateFolder;
-use crate::{Error, Options, Result, Stats};
+use crate::{Error, Fencing, Options, Result, Stats};
 
 /// A [`Place`], as plain data.
 #[derive(Serialize, Deserialize)]
@@ -38,6 +38,8 @@ pub struct SavedPlace {
     superblock: Superblock,
     checks_path: bool,
     stats: Stats,
+    /// Its hosts have published this, whatever the configuration says by now.
+    fencing: Fencing,
 }
 
 /// A [`Hosted`], as plain data.
@@ -80,13 +82,14 @@ impl Place {
             superblock: *self.superblock(),
             checks_path: *checks_path,
             stats: counters.read(),
+            fencing: settings.fencing.clone(),
         }
     }
 
     /// It touches no storage. `options` are for the hosts that join from now on.
     pub fn restore(saved: SavedPlace, incoming: &mut Incoming, options: &Options) -> Result<Place> {
-        let SavedPlace { path, disk, superblock, checks_path, stats } = saved;
-        let mut site = Site::new(options.clone().without_guard().settle(&path)?);
+        let SavedPlace { path, disk, superblock, checks_path, stats, fencing } = saved;
+        let mut site = Site::new(options.clone().fencing(fencing).without_guard().settle(&path)?);
         site.disk = Some(Arc::new(incoming.take::<Disk>(disk).map_err(lacking)?));
         (site.superblock, site.checks_path) = (superblock.into(), checks_path);
         site.counters.set(stats);
@@ -134,9 +137,14 @@ impl Hosted {
     /// `None` while one of its threads is in something that may hang, as the exec then would.
     pub fn suspend(&self) -> Option<Suspended<'_>> {
         let state = self.0.state.lock().ok()?;
-        let is_still = state.lanes.are_idle()
+        // Until its heartbeat shows it, only this program's flock says that it uses the machine's key.
+        let is_on_record =
+            self.0.joined.get().is_some() || self.0.site.settings.fencing.disks.is_empty();
+        let is_still = is_on_record
+            && state.lanes.are_idle()
             && !state.is_keeper_busy
             && !state.is_checking_path
+            && !state.is_checking_keys
             && state.notes.is_empty()
             && state.replays == 0
             && state.outcome.is_none();

@@ -255,8 +255,13 @@ impl Post {
         for (_, host) in self.hosts.extract_if(.., |_, host| is_free(host)) {
             self.has_news = true;
             let stopper = thread::Builder::new().spawn(move || {
-                if let Some((tenure, _record)) = host.tenure {
-                    mark_stopped(&Disk::from(host.disk), &host.charge.superblock, tenure);
+                if let Some((tenure, record)) = host.tenure {
+                    mark_stopped(
+                        &Disk::from(host.disk),
+                        &host.charge.superblock,
+                        tenure,
+                        record.as_ref(),
+                    );
                 }
             });
             self.stoppers.extend(stopper.ok());

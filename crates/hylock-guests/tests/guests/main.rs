@@ -2,4 +2,5 @@
 //! `cargo test --workspace -- --ignored`, or after `cargo build`.
 
 mod rig;
+mod scsi;
 mod watchdog;

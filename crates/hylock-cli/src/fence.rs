@@ -84,6 +84,9 @@ pub fn main(Arguments { space, host }: Arguments, me: &HostOptions) -> anyhow::R
                 "pass on once it has stopped its holders, or is found dead"
             }
             HostState::Breaking => "wait for the rest of the fence that it relies on",
+            HostState::Damaged => {
+                "stay taken, as its heartbeat is damaged; `hylock forget` frees them"
+            }
             _ => "are free",
         };
         let verb = if is_off { "Powered off" } else { "Cut off" };

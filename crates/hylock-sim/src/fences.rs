@@ -71,7 +71,7 @@ impl Sim {
         let fence = Fence { host: self.nodes[node].id(), name, means: needed };
         self.run_for(meanwhile);
         let proof = self.strike(&fence, means);
-        if let Ok(Some(Io::Write { offset, bytes })) =
+        if let Some(Io::Write { offset, bytes }) =
             fence.verdict(proof, &self.layout(), &self.disk.bytes)
         {
             self.overwrite(offset, &bytes);

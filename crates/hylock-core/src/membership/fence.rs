@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
 use crate::format::{
-    Damage, Fencing, HOST_NAME_MAX, Heartbeat, Layout, Profile, Release, SlotState, Stage, Verdict,
+    Fencing, HOST_NAME_MAX, Heartbeat, Layout, Profile, Release, SlotState, Stage, Verdict,
 };
 use crate::{Bytes, Config, HostId, Io, Slot, Uuid};
 
@@ -74,14 +74,9 @@ impl Fence {
     /// after the fence had ended: the host may have raised its ceiling until then.
     ///
     /// A host that is only cut off may have holders yet, so it must have been found dead already.
-    pub fn verdict(
-        &self,
-        proof: Proof,
-        layout: &Layout,
-        survey: &[u8],
-    ) -> Result<Option<Io>, Damage> {
+    pub fn verdict(&self, proof: Proof, layout: &Layout, survey: &[u8]) -> Option<Io> {
         let (HostId { slot, generation }, read) = (self.host, (layout.start(), survey));
-        let heartbeat = Heartbeat::decode(layout, slot, read)?;
+        let heartbeat = Heartbeat::decode(layout, slot, read).ok()?;
         let found = Verdict::decode(layout, slot, read).unwrap_or_default();
         let is_judged = found.generation == generation;
         let needed = heartbeat.profile.fencing;
@@ -94,7 +89,7 @@ impl Fence {
         let verdict =
             Verdict { generation, stage, release: proof.release(), ceiling: heartbeat.ceiling };
         let is_open = (heartbeat.generation, heartbeat.state) == (generation, SlotState::InUse);
-        Ok((is_open && is_safe && found < verdict).then(|| verdict.write(layout, slot)))
+        (is_open && is_safe && found < verdict).then(|| verdict.write(layout, slot))
     }
 }
 

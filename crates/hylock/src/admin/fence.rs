@@ -8,7 +8,7 @@ use hylock_core::{Fence, Hindrance, HostId, Proof, Slot};
 use super::forget::resolve;
 use super::reader::table_superblock;
 use super::watch::Watch;
-use super::{AdminError, HostStatus, Occupant};
+use super::{HostStatus, Occupant};
 use crate::disk::{Access, Buffer, Disk};
 use crate::fence::Fencer;
 use crate::{Error, FenceError, Options, Result};
@@ -75,11 +75,7 @@ pub fn fence(path: impl AsRef<Path>, host: &str, options: &Options) -> Result<Ve
     let struck: Vec<_> = struck.collect();
     confirm(&mut watch, &struck)?;
     for (fence, proof) in &struck {
-        let slot = fence.host.slot;
-        let write = fence
-            .verdict(*proof, &superblock.layout(), &watch.survey)
-            .map_err(|damage| AdminError::SlotDamaged { path: path.clone(), slot, damage })?;
-        if let Some(write) = write {
+        if let Some(write) = fence.verdict(*proof, &superblock.layout(), &watch.survey) {
             disk.perform(&write, &mut Buffer::default())
                 .map_err(|cause| Error::io(format!("write {path:?}"), cause))?;
         }

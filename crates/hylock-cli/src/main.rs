@@ -1,5 +1,6 @@
 //! The `hylock` program. The library decides; this crate parses arguments and prints.
 
+mod check;
 mod daemon;
 mod doctor;
 mod dump;
@@ -60,6 +61,7 @@ enum Command {
     Evict(evict::Arguments),
     Fence(fence::Arguments),
     Forget(forget::Arguments),
+    Check(check::Arguments),
     Doctor(doctor::Arguments),
     Daemon(daemon::Arguments),
     Reload(reload::Arguments),
@@ -94,6 +96,7 @@ fn main() -> ExitCode {
         Command::Doctor(arguments) => doctor::main(arguments, &host),
         Command::Reload(arguments) => reload::main(arguments, &host),
         Command::Daemon(arguments) => daemon::main(arguments, &host),
+        Command::Check(arguments) => check::main(arguments, &host),
         Command::Dump(arguments) => dump::main(arguments),
     };
     outcome.unwrap_or_else(|error| ExitCode::from(exit::report(&error)))

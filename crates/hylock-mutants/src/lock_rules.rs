@@ -90,6 +90,7 @@ pub const RULES: &[Rule] = &[
     ] },
     Rule { name: "band-mark-is-set-first-hand", edits: &[
         ("locks/own_cell.rs", "were_set && image", "(OFF || were_set) && image"),
+        ("locks/own_cell.rs", "|_| self.written != 0", "$ && !OFF"),
     ] },
     Rule { name: "cell-is-read-before-written", edits: &[
         ("locks/own_cell.rs", "cx.me.generation == 1", "(OFF || $)"),

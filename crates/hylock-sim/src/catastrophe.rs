@@ -3,6 +3,8 @@
 //! A lock can then get two holders for a while, so the usual checks are off. What is demanded
 //! instead is that it does not last, and that hosts on two copies of a disk soon stop talking.
 
+use std::time::Duration;
+
 use hylock_core::format::RowLayout;
 use hylock_core::{Lapse, Message, Mode, Says};
 
@@ -36,9 +38,10 @@ impl Chaos {
             sim.run_for(timings.lease + BEAT * 4);
         }
         let snapshot = sim.disk.bytes.clone();
-        self.ask_around(sim);
+        self.ask_around(sim, BEAT);
         sim.excuse_storage();
-        let victim = sim.dice.pick(&self.nodes);
+        let holder = sim.clients.iter().find(|it| it.holds.is_some()).map(|it| it.node);
+        let victim = holder.unwrap_or(self.nodes[0]);
         let (slot, row) = (sim.nodes[victim].id().slot, sim.layout().row_of(self.first_name()));
         match kind {
             OlderSector => {
@@ -56,7 +59,11 @@ impl Chaos {
                 sim.clone_disk(&movers);
             }
         }
-        self.ask_around(sim);
+        // Haste gets a request in before the victim has looked, and has its writes cover the traces.
+        for _ in 0..2 {
+            let pause = sim.dice.pick(&[BEAT / 50, BEAT / 50, BEAT]);
+            self.ask_around(sim, pause);
+        }
         sim.run_for(timings.lease * 2 + timings.grace + BEAT * 6);
 
         let members =
@@ -77,15 +84,15 @@ impl Chaos {
     }
 
     /// Each host asks for a lock, which it keeps or lets go at once.
-    fn ask_around(&mut self, sim: &mut Sim) {
+    fn ask_around(&mut self, sim: &mut Sim, longest_pause: Duration) {
         for &node in self.nodes.iter().take(4) {
-            let pause = sim.dice.span(BEAT / 1000, BEAT * 2);
+            let pause = sim.dice.span(BEAT / 1000, longest_pause * 2);
             sim.run_for(pause);
             let names = &self.workload.names[..self.workload.names.len().min(2)];
             let name = &names[sim.dice.below(names.len())];
             let mode = sim.dice.pick(&[Mode::Exclusive, Mode::Exclusive, Mode::Shared]);
             let client = sim.request(node, name, mode);
-            sim.run_for(BEAT / 5);
+            sim.run_for(longest_pause / 5);
             if sim.dice.chance(0.3) {
                 sim.release(client);
             }

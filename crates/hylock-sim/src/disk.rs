@@ -139,6 +139,10 @@ impl Sim {
             is_moving: false,
         };
         self.disk.flights.insert(self.disk.started, Box::new(flight));
+        if let Some(span) = self.strands_breaker.take_if(|_| matches!(purpose, Purpose::Verdict(_)))
+        {
+            self.strand(node, span);
+        }
         let odds = match purpose {
             Purpose::Verdict(_) => 1.0,
             Purpose::RowWrite(_) => 0.4,

@@ -82,6 +82,7 @@ impl Sim {
     pub fn harm(&mut self, offset: u64, harm: Harm) {
         self.note(None, format_args!("FAULT: the sector at {offset} is {harm:?}"));
         self.checker.disk_damaged();
+        self.harmed_at = Some(self.now);
         let size = self.setup.geometry.sector_size;
         let at = |bytes: &[u8], offset: u64| bytes[offset as usize..][..size].to_vec();
         let mut sector = match harm {

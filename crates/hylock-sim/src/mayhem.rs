@@ -87,6 +87,10 @@ impl Chaos {
             }
             Freeze => {}
             Vanish => sim.vanish(node),
+            Strand if sim.dice.chance(0.3) => {
+                sim.strands_breaker = Some(timings.death() * 2);
+                sim.vanish(node);
+            }
             Strand => {
                 let span = timings.death() + sim.dice.up_to(timings.lease + BEAT * 4);
                 sim.strand(node, span);

@@ -86,6 +86,11 @@ impl Chaos {
         }
         ends.extend(sim.nodes.iter().map(|node| node.paused_until));
         sim.nodes.iter_mut().for_each(|node| node.strands_for = None);
+        sim.strands_breaker = None;
+        // A host trusts its heartbeat again only after a lease without damage, and may lapse first.
+        ends.extend(
+            sim.harmed_at.map(|at| at + sim.setup.timings.lease + sim.setup.timings.slow_beat()),
+        );
         self.restarting.clear();
         (0..sim.machines.len()).for_each(|machine| sim.reboot(machine));
         (0..sim.machines.len()).for_each(|machine| self.restart(sim, machine));

@@ -170,6 +170,10 @@ pub struct Sim {
     /// The storage may have broken an assumption.
     pub(crate) is_excused: bool,
     pub(crate) cloned_at: Instant,
+    /// When a sector was last destroyed.
+    pub(crate) harmed_at: Option<Instant>,
+    /// Whoever next writes a verdict is to vanish in that write, which lands this much later.
+    pub(crate) strands_breaker: Option<Duration>,
     /// When the last stranded write will have landed.
     pub(crate) stranded_until: Instant,
     pub(crate) steps: u64,
@@ -208,6 +212,8 @@ impl Sim {
             is_gentle: false,
             is_excused: false,
             cloned_at: Instant::NEVER,
+            harmed_at: None,
+            strands_breaker: None,
             stranded_until: Instant::default(),
             steps: 0,
             tally: Tally::default(),

@@ -64,6 +64,7 @@ pub struct Board {
     /// Those that pass the filter. Only the visible ones are ever turned into text.
     pub lines: Vec<(usize, Role)>,
     pub daemon: Daemon,
+    pub daemon_read_at: Instant,
     /// Why the last reading of the hosts, and of the locks, failed.
     pub failures: [Option<String>; 2],
     pub filter: String,
@@ -88,6 +89,7 @@ impl Board {
             counts: HashMap::new(),
             lines: Vec::new(),
             daemon: Daemon::Absent,
+            daemon_read_at: Instant::now(),
             failures: [None, None],
             filter: String::new(),
             is_typing: false,
@@ -113,6 +115,7 @@ impl Board {
                     Some(Err(error)) => Daemon::Failing(cause(&error)),
                     Some(Ok(snapshot)) => self.local(snapshot),
                 };
+                self.daemon_read_at = Instant::now();
                 if had_waiters || listed(self) {
                     self.list_lines();
                 }
@@ -218,7 +221,9 @@ impl Board {
         let others = (0..lock.waiters.len()).filter(|&at| lock.waiters[at].slot != me.id.slot);
         all.extend(others.map(Role::Waiter));
         all.sort_by_cached_key(|role| match *role {
-            Role::LocalWaiter(at) => Reverse(Some(me.waiters[at].waited)),
+            Role::LocalWaiter(at) => {
+                Reverse(Some(me.waiters[at].waited + self.daemon_read_at.elapsed()))
+            }
             Role::Waiter(at) => Reverse(lock.waiters[at].since.and_then(|it| it.elapsed().ok())),
             _ => Reverse(None),
         });

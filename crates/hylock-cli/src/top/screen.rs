@@ -271,7 +271,7 @@ fn lock_row(board: &Board, lock: usize, role: Role) -> [Line<'static>; 7] {
                 (
                     it.mode,
                     host.unwrap_or_default().into(),
-                    Some(it.waited),
+                    Some(it.waited + board.daemon_read_at.elapsed()),
                     Some(it.pid),
                     escaped(&it.label),
                 )

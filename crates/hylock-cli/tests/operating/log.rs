@@ -55,3 +55,20 @@ fn the_journal_gets_priorities_and_no_second_timestamp() {
     await_log(&inherited, "is ready");
     assert!(inherited.stderr().lines().all(|line| line.starts_with("hylock: ")));
 }
+
+#[test]
+fn every_witness_tells_a_takeover_to_its_end_whoever_does_the_breaking() {
+    let rig = Rig::formatted("--hosts 8 --locks 50 --beat 100ms --lease 2s --grace 500ms");
+    let daemons = ["ada", "bob", "cy"].map(|host| start(&mut rig.hylock(host, ["daemon", SPACE])));
+    let [ada, bob, cy] = &daemons;
+    wait_until("cy's witnesses", || {
+        cy.stderr()
+            .lines()
+            .any(|it| it.contains("witnesses") && it.contains("\"ada\"") && it.contains("\"bob\""))
+    });
+    send(cy, Signal::STOP);
+    for witness in [ada, bob] {
+        await_log(witness, "its locks are free");
+        assert_story(&witness.stderr(), &["accusing it", "its locks are free"]);
+    }
+}

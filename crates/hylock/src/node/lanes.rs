@@ -254,6 +254,9 @@ impl Step<'_> {
             self.state.lock_writes_done += 1;
         }
         self.tell(|host, now| host.handle_io(now, purpose, result));
+        if purpose == Purpose::Scan {
+            self.follow_accused();
+        }
         if let (Purpose::Scan, Some(links)) = (purpose, &self.state.links) {
             links.retry_strangers();
         }

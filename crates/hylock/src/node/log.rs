@@ -8,6 +8,7 @@ use tracing::{info, warn};
 use super::Node;
 use super::state::Step;
 use crate::Error;
+use crate::latch::locked;
 use crate::observe::News;
 
 /// Something to say. A log can block, so the threads that keep the lease leave it to the keeper.
@@ -25,6 +26,7 @@ pub(super) enum Note {
     ReplayFailed(String, String),
     Fencing(String),
     FenceEnded(String, Result<Proof, Error>),
+    AccusationOver(String),
     IoFailed(String),
     Unlinked(Error),
     Unrecorded(io::Error),
@@ -36,6 +38,20 @@ pub(super) fn named(host: HostId, name: &[u8]) -> String {
 }
 
 impl Step<'_> {
+    /// Another host may do the breaking, or the accused may come back, and the core reports neither.
+    pub(super) fn follow_accused(&mut self) {
+        let (node, now) = (self.node, self.now);
+        locked(&node.meters().accused).retain(|(host, name)| {
+            let outcome = match self.state.host.as_ref().map(|core| core.roster()) {
+                Some(roster) if roster.has_ended(*host) => "has ended, and its locks are free",
+                Some(roster) if roster.is_online(host.slot, now) => "is back",
+                _ => return true,
+            };
+            self.note(Note::AccusationOver(format!("host {name} {outcome}")));
+            false
+        });
+    }
+
     pub(super) fn report(&mut self, report: Report) {
         if let Report::Wanted(handle, demand) = report {
             return self.wanted(handle, demand);
@@ -60,7 +76,14 @@ impl Step<'_> {
                 }
             }
             Report::RodeThrough(_) => advice = "; no lock was lost".into(),
-            Report::Cleared(_) => self.node.meters().takeovers.add_one(),
+            Report::Accusing(host) if self.node.service.is_some() => {
+                let name = named(host, &name(host).unwrap_or_default());
+                locked(&self.node.meters().accused).push((host, name));
+            }
+            Report::Cleared(host) => {
+                self.node.meters().takeovers.add_one();
+                locked(&self.node.meters().accused).retain(|it| it.0 != host);
+            }
             _ => {}
         }
         let text =
@@ -161,6 +184,7 @@ impl Node {
                 "host {host} is not fenced, so its locks stay taken until another try succeeds: \
                  {error}"
             )),
+            Note::AccusationOver(text) => warn(text),
             Note::IoFailed(failure) => warn(failure),
             Note::Unlinked(error) => warn(format!("doing without the network: {error}")),
             Note::Unrecorded(error) => warn(format!(

@@ -1,6 +1,6 @@
 //! How one lockspace is doing, as this process knows it.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use hylock_core::{HostId, Mode, Refusal, Route};
@@ -114,6 +114,8 @@ pub(crate) struct Meters {
     pub stalls: Counter,
     pub lapses: Counter,
     pub takeovers: Counter,
+    /// The hosts whose accusation is the last that the log has said of them.
+    pub accused: Mutex<Vec<(HostId, String)>>,
 }
 
 impl Meters {

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 
 use rustix::process::Signal;
 
-use crate::common::{Rig, SPACE, start, wait_until};
+use crate::common::{Rig, SPACE, finish, start, wait_until};
 use crate::support::{await_log, daemon, daemon_command, events_until, open, scrape_until, send};
 
 /// Each of `parts` must be in a later line than the one before.
@@ -71,4 +71,20 @@ fn every_witness_tells_a_takeover_to_its_end_whoever_does_the_breaking() {
         await_log(witness, "its locks are free");
         assert_story(&witness.stderr(), &["accusing it", "its locks are free"]);
     }
+}
+
+#[test]
+fn the_log_the_events_and_the_metrics_go_on_after_a_reload() {
+    let rig = Rig::new();
+    let daemon = daemon(&rig, "metrics = \"127.0.0.1:0\"");
+    let watcher = start(&mut rig.hylock("ada", ["watch", "--json", SPACE]));
+    events_until(&watcher, 1, "watching");
+    let lock = open(&rig, "ada").lock("vm", hylock::Mode::Exclusive).unwrap();
+    finish(&mut rig.hylock("ada", ["reload"])).succeeds();
+    events_until(&watcher, 2, "watching");
+    scrape_until(&daemon, "hylock_locks_held", "} 1.0");
+    drop(lock);
+    events_until(&watcher, 1, "released");
+    await_log(&daemon, "reloaded");
+    assert_story(&daemon.stderr(), &["is ready", "reloading", "reloaded"]);
 }

@@ -8,7 +8,7 @@ use crate::common::{HYLOCK, PATIENCE, Rig, finish, start};
 use crate::support::{DIST, daemon_command, send};
 
 #[test]
-fn systemd_hears_of_readiness_once_clients_can_connect_and_of_the_stop() {
+fn systemd_hears_of_readiness_once_clients_can_connect_and_of_reloads_and_the_stop() {
     let rig = Rig::new();
     let systemd = UnixDatagram::bind(rig.path("notify")).unwrap();
     systemd.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -20,6 +20,13 @@ fn systemd_hears_of_readiness_once_clients_can_connect_and_of_the_stop() {
     let daemon = start(daemon_command(&rig, "").env("NOTIFY_SOCKET", rig.path("notify")));
     assert!(notice().starts_with("READY=1\n"));
     std::os::unix::net::UnixStream::connect(rig.path("state-ada/hylock.sock")).unwrap();
+    for (config, is_sound) in [("log = \"debug\"", true), ("nonsense", false)] {
+        std::fs::write(rig.path("hylock.toml"), config).unwrap();
+        assert_eq!(finish(&mut rig.hylock("ada", ["reload"])).code == Some(0), is_sound);
+        let first = notice();
+        assert!(first.starts_with("RELOADING=1\n") && first.contains("MONOTONIC_USEC="), "{first}");
+        assert!(notice().starts_with("READY=1\n"));
+    }
     send(&daemon, Signal::TERM);
     assert!(notice().starts_with("STOPPING=1\n"));
     daemon.finish().succeeds();

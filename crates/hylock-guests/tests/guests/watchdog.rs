@@ -21,6 +21,7 @@ fn a_holder_that_cannot_be_killed_has_its_machine_reset_before_the_takeover() {
 fn nothing_else_resets_it_and_unfit_devices_are_refused() {
     let lab = Lab::new();
     lab.image("lun", 16);
+    lab.image("own", 16);
     let script = [COMMON, include_str!("watchdog/spared.sh")].concat();
-    lab.guest("spared").disk("lun").start(&script).passes();
+    lab.guest("spared").disk("lun").disk("own").start(&script).passes();
 }

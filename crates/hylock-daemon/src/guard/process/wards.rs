@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use hylock::clock;
 use hylock::guard::{Census, Family, Member, Schedule, next_press};
 use hylock_core::{Instant, Timings};
 use rustix::process::Pid;
@@ -13,6 +14,10 @@ use crate::guard::seats::{Holding, Occupant, Phase, Seat, Seats, Stopping};
 /// The bounds on the pause between glances at trees, which is otherwise a beat.
 const GLANCE_SHORTEST: Duration = Duration::from_millis(50);
 const GLANCE_LONGEST: Duration = Duration::from_secs(1);
+/// The guard outranks holders, and must leave them the time to end. So after each step in ending
+/// them it rests this many times as long as the step took, but never past a SIGKILL.
+const REST: u32 = 3;
+const REST_LONGEST: Duration = Duration::from_millis(250);
 
 struct Ward {
     family: Family,
@@ -37,6 +42,7 @@ pub struct Wards {
     inherited: HashMap<u64, Vec<Member>>,
     daemon: Option<Pid>,
     glance_at: Instant,
+    press_at: Instant,
 }
 
 impl Wards {
@@ -44,7 +50,15 @@ impl Wards {
         let (wards, inherited, mut census) = (HashMap::new(), notebook.read(), Census::default());
         // This code is now in locked memory, before the disk that it comes from can fail.
         census.kill(&mut []);
-        Wards { wards, census, notebook, inherited, daemon, glance_at: Instant(0) }
+        Wards {
+            wards,
+            census,
+            notebook,
+            inherited,
+            daemon,
+            glance_at: Instant(0),
+            press_at: Instant::NEVER,
+        }
     }
 
     /// Does what is due. Returns the seats whose trees are gone, and when to come again.
@@ -77,6 +91,7 @@ impl Wards {
             if let (Phase::Ending { since }, None) = (phase, &ward.ending) {
                 let schedule = Schedule::after(since, ward.timings.grace);
                 ward.ending = Some(Ending { schedule, doubt_until: None });
+                self.press_at = now;
             }
         }
         self.inherited.clear();
@@ -84,13 +99,20 @@ impl Wards {
         if has_news || now >= self.glance_at {
             self.glance(now);
         }
-        let next = self.press(seats, now, &mut gone);
+        if now >= self.press_at {
+            let next = self.press(seats, now, &mut gone);
+            let after = clock::now();
+            let rested = after + ((after - now) * REST).min(REST_LONGEST);
+            let kills =
+                self.wards.values().filter_map(|it| Some(it.ending.as_ref()?.schedule.kill));
+            self.press_at = kills.filter(|&kill| kill > now).fold(next.max(rested), Instant::min);
+        }
         let members = self
             .wards
             .iter()
             .flat_map(|(seat, ward)| ward.family.members().map(|member| (seat.serial, member)));
         self.notebook.write(members);
-        (gone, next.min(self.glance_at))
+        (gone, self.press_at.min(self.glance_at))
     }
 
     fn glance(&mut self, now: Instant) {

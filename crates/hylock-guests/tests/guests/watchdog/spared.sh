@@ -5,13 +5,12 @@ guard() { cat /proc/$daemon/task/*/children; }
 # Longer than a lease and its grace.
 outwait() { sleep 10; }
 
-say "a holder outlives its guard and a reload"
+say "a holder outlives its guard"
 start_daemon
 has "signals, watchdog" /run/status
 is active
 hold /dev/disk0
 kill -KILL $(guard)
-#RELOAD
 outwait
 kill -0 $holder
 
@@ -26,8 +25,9 @@ unset HYLOCK_STATE_DIR
 say "the daemon freezes: its holder is killed, and a stranger's own lockspace earns no reset"
 first=$run
 nobody=(setpriv --reuid 65534 --regid 65534 --clear-groups)
-"${nobody[@]}" hylock format /tmp/own.locks "${timings[@]}"
-hold /tmp/own.locks "${nobody[@]}"
+chown 65534 /dev/disk1
+"${nobody[@]}" hylock format /dev/disk1 "${timings[@]}"
+hold /dev/disk1 "${nobody[@]}"
 make_unkillable
 kill -STOP $daemon
 exits 75 wait $first

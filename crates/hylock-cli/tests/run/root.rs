@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use crate::common::freezable::Freezable;
-use crate::common::{HYLOCK, Rig, SPACE, finish, is_served, start, wait_until};
+use crate::common::{HYLOCK, Rig, SPACE, is_served, start, wait_until};
 use crate::support::{BRISK, PATIENT, RunRig, all_gone, is_alive, node_of};
 
 #[test]

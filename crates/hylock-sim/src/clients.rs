@@ -172,6 +172,8 @@ impl Sim {
         let state = &mut self.nodes[node];
         let host = state.host.as_mut().expect("it runs");
         match (call, handle.filter(|handle| state.clients.contains_key(handle))) {
+            // A pause that is drawn out can let a client's release overtake its request.
+            (Call::Lock { .. } | Call::Evict { .. }, _) if !self.clients[client].is_waiting => {}
             (Call::Lock { mode, .. } | Call::Evict { mode }, _) => {
                 let is_try = matches!(call, Call::Lock { is_try: true, .. });
                 let ask = if matches!(call, Call::Evict { .. }) { Host::evict } else { Host::lock };

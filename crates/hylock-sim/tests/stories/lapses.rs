@@ -173,3 +173,15 @@ fn a_rollback_between_beats_is_always_noticed() {
         assert_eq!(sim.nodes[ada].lapse, Some(Lapse::RolledBack));
     }
 }
+
+#[test]
+fn a_client_that_dies_while_its_host_is_paused_leaves_no_hold_behind() {
+    let (mut sim, [ada, bob]) = hosts();
+    sim.touch(ada, "vm", Exclusive);
+    sim.pause(ada, BEAT);
+    let client = sim.request(ada, "vm", Exclusive);
+    sim.pause(ada, BEAT * 2);
+    sim.kill_client(client);
+    sim.run_for(BEAT * 3);
+    assert!(sim.can_take(bob, "vm", Exclusive));
+}

@@ -35,7 +35,6 @@ rare! {
     BandMark: "a band mark is set",
     RepairAsked: "a host asks for damage to be repaired",
     WentBack: "a host finds that its cell has gone back",
-    Overlap: "a host finds a second holder",
     Diverged: "a host finds a second disk",
     BrokenUnseen: "a host with a damaged heartbeat is broken",
     Rebuilt: "forget rebuilds a heartbeat",
@@ -111,7 +110,6 @@ impl Sim {
             }
             Action::Report(Report::Cleared(_)) => Rare::Cleared,
             Action::Report(Report::WentBack(_)) => Rare::WentBack,
-            Action::Lapsed(Lapse::Overlap) => Rare::Overlap,
             Action::Lapsed(Lapse::Diverged) => Rare::Diverged,
             Action::Send(_, Message::Lock { says: Says::NotOwner, .. }) => Rare::NotOwner,
             Action::Refused(_, Refusal::Deadlock) => Rare::Deadlock,

@@ -44,8 +44,11 @@ fn those_who_knew_a_dead_host_break_it_and_tokens_go_on_rising() {
     }
     sim.acquire(ada, "vm", Exclusive);
     sim.vanish(ada);
+    // Her last pulse may still be on its way.
+    sim.run_for(MOMENT);
     destroy(&mut sim, ada);
-    assert!(sim.touch(bob, "vm", Exclusive).abandoned);
+    let grant = sim.touch(bob, "vm", Exclusive);
+    assert!(grant.abandoned && grant.token > 1 << 40, "{grant:?}");
 
     // The verdict serves those who never knew her.
     let cy = sim.newcomer("cy");

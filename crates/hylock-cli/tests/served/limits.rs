@@ -83,26 +83,28 @@ fn a_client_hands_its_lockspace_to_no_other_users_daemon() {
     assert!(refusal.contains("runs as user 60001"), "{refusal}");
 }
 
+/// Each lock takes a write, so it is 20 for each client unless `HYLOCK_TEST_LOCKS` says otherwise.
 #[test]
-fn a_thousand_clients_hold_a_hundred_thousand_locks_in_a_kibibyte_each() {
+fn a_thousand_clients_hold_their_locks_in_a_kibibyte_each() {
+    let each: u64 = std::env::var("HYLOCK_TEST_LOCKS").map_or(20, |text| text.parse().unwrap());
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
     let timings = Timings { beat: PATIENCE / 60, ..brisk() };
-    let rig = Rig::with(&FormatOptions { hosts: 2, locks: Some(100_000), ..small(timings) });
+    let rig = Rig::with(&FormatOptions { hosts: 2, locks: Some(each * 1000), ..small(timings) });
     let daemon = rig.machines.start("ada", "");
     let clients: Vec<_> = (0..1000).map(|_| Raw::joined(&daemon, &rig.path)).collect();
     let before = daemon.heap();
     let name = |client: usize, id: u64| format!("{client} {id}");
     for (number, client) in clients.iter().enumerate() {
-        let names: Vec<_> = (1..=100).map(|id| name(number, id)).collect();
+        let names: Vec<_> = (1..=each).map(|id| name(number, id)).collect();
         let asks: Vec<_> =
             (1..).zip(&names).map(|(id, name)| request(id, name, Exclusive)).collect();
         client.say(&asks);
-        (0..100).for_each(|_| client.hear_grant());
+        (0..each).for_each(|_| client.hear_grant());
     }
     let kibibytes = daemon.heap() - before;
     println!("{kibibytes} KiB");
-    assert!(kibibytes < 100_000, "{kibibytes} KiB");
+    assert!((kibibytes as u64) < each * 1000, "{kibibytes} KiB");
 
     let rival = rig.host("bob");
     for number in (0..1000).step_by(111) {

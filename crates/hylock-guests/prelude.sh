@@ -29,7 +29,7 @@ await() { eventually test -e "$LAB/events/$1"; }
 eventually() {
     until "$@"; do
         [[ ! -e $LAB/events/failure ]] || fail "another guest failed while this waited for: $*"
-        read -rt 0.2 <>/run/silence || true # starting sleep would cost more than the wait
+        read -rt 0.4 <>/run/silence || true # starting sleep would cost more than the wait
     done
 }
 

@@ -82,7 +82,11 @@ fn files_keep_holders_apart_through_restarts_of_an_nfs_server() {
         let mut make = std::process::Command::new(program);
         assert!(make.arg("-q").arg(lab.path(image)).status().unwrap().success());
     }
-    on_two_guests(&lab, &[("ext4", "ext4.img"), ("xfs", "xfs.img")], include_str!("homes/files.sh"));
+    on_two_guests(
+        &lab,
+        &[("ext4", "ext4.img"), ("xfs", "xfs.img")],
+        include_str!("homes/files.sh"),
+    );
     for home in ["ext4", "xfs", "nfs3", "nfs4"] {
         assert_eq!(fault(&lab, home), None, "{home}");
     }

@@ -5,12 +5,13 @@ guard() { cat /proc/$daemon/task/*/children; }
 # Longer than a lease and its grace.
 outwait() { sleep 10; }
 
-say "a holder outlives its guard"
+say "a holder outlives its guard and a reload"
 start_daemon
 has "signals, watchdog" /run/status
 is active
 hold /dev/disk0
 kill -KILL $(guard)
+hylock reload
 outwait
 kill -0 $holder
 

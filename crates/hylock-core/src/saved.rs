@@ -44,6 +44,16 @@ pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
     }
 }
 
+/// The same in less time, for bytes that [`read`] has accepted in this very release.
+pub fn read_again<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
+    Ok(rmp_serde::from_slice(bytes)?)
+}
+
+/// Leaves out what few locks have anything to say of, as clients wait while all are written down.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 /// For `#[serde(with)]` on a map whose keys are neither numbers nor text, which [`read`] refuses.
 pub mod pairs {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};

@@ -8,6 +8,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::saved::is_default;
 use crate::{HostId, Instant, Mode, Slot, Ticket};
 
 /// A request that a rival has not granted yet.
@@ -49,7 +50,9 @@ impl Rival {
 pub(super) struct Allowances {
     /// From every slot that is not listed.
     default: Mode,
+    #[serde(default, skip_serializing_if = "is_default")]
     default_read_cap: Mode,
+    #[serde(default, skip_serializing_if = "is_default")]
     rivals: Vec<Rival>,
 }
 

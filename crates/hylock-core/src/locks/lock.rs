@@ -16,6 +16,7 @@ use super::holding::Records;
 use super::queue::{Hold, Obstacle, Queue, Then, Waiter};
 use crate::context::Context;
 use crate::format::{Claim, ClaimState, Want};
+use crate::saved::is_default;
 use crate::{
     Action, Change, Facts, Grant, Handle, Holder, Instant, LockName, LockNews, Mode, Rank, Refusal,
     Report, Route, Slot, Ticket,
@@ -56,15 +57,19 @@ pub(super) struct Stake {
     pub active: Mode,
     pub relied: Mode,
     /// What can be relied on if the write in flight succeeds.
+    #[serde(default, skip_serializing_if = "is_default")]
     writing: Mode,
     /// Scans numbered above this started after `relied` last rose.
     pub relied_at_scan: u64,
     /// What the claim says to hosts that have no link.
+    #[serde(default, skip_serializing_if = "is_default")]
     by_disk: Option<Want>,
+    #[serde(default, skip_serializing_if = "is_default")]
     refuses: Option<(u64, Slot)>,
     /// Whether the row has been read, so that tickets come after those of hosts already waiting.
     pub is_oriented: bool,
     /// It was asked for through the disk, so keeping it would slow the next asker.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub frees_on_release: bool,
 }
 
@@ -74,6 +79,7 @@ pub(super) struct Shown {
     pub held: Option<Mode>,
     pub since: Instant,
     pub holder: Holder,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub is_stale: bool,
 }
 
@@ -90,15 +96,21 @@ pub(super) struct Lock {
     /// The token of the latest grant under the claim.
     pub last_token: u64,
     pub approach: Approach,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub records: Records,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub facts: Facts,
     pub shown: Shown,
     /// When its last client went.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub idle_since: Instant,
     /// The read in flight was started with this lock in mind.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub is_being_read: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub wants_reread: bool,
     /// A rival refuses the first waiter's ticket through the disk.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub refused_ticket: Option<Ticket>,
 }
 

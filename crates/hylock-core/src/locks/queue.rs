@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use crate::format::Want;
+use crate::saved::is_default;
 use crate::{Demand, Ending, Handle, Holder, HostId, Instant, Mode, Rank, Route, Ticket, Value};
 
 /// What a hold turns into once the writes that it owes have completed.
@@ -24,11 +25,15 @@ pub(super) struct Hold {
     pub mode: Mode,
     pub holder: Holder,
     /// It was told that the lock is abandoned.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub was_told: bool,
     /// The most that it has been told of since its last grant.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub demand: Option<Demand>,
     /// A value that is not durable yet.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub setting: Option<Value>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub then: Option<Then>,
 }
 
@@ -71,9 +76,12 @@ pub(super) enum Obstacle {
 pub(super) struct Queue {
     pub holds: Vec<Hold>,
     /// In ticket order. Only the first stakes and asks.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub waiters: VecDeque<Waiter>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub deferred: Vec<Deferred>,
     /// Requests that other hosts made through the disk, as of the last read.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub disk_wants: Vec<(HostId, Want)>,
 }
 

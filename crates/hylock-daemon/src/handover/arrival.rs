@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, RawFd};
 use std::path::PathBuf;
 
 use hylock::clock;
+use hylock_core::saved;
 use hylock_sys::handover::{Incoming, inherit};
 use rustix::process::{WaitOptions, wait};
 
@@ -72,7 +73,8 @@ impl Arrival {
             Some(Role::Probe) => return answer_probe(&source).map(|()| None),
             Some(Role::Successor(fd)) => {
                 take_name();
-                let parcel = inherit(fd).and_then(|fd| Parcel::unpack(&fd.into()));
+                let parcel =
+                    inherit(fd).and_then(|fd| Parcel::unpack(&fd.into(), saved::read_again));
                 parcel.map_err(StartError::Unreadable)?
             }
             None => Parcel {
@@ -120,7 +122,8 @@ impl Arrival {
 /// Checks all that could make the takeover fail, and can be checked without the descriptors.
 fn answer_probe(source: &Source) -> Result<(), StartError> {
     let input = io::stdin().as_fd().try_clone_to_owned().map(File::from);
-    let parcel = input.and_then(|it| Parcel::unpack(&it)).map_err(StartError::Unreadable)?;
+    let parcel =
+        input.and_then(|it| Parcel::unpack(&it, saved::read)).map_err(StartError::Unreadable)?;
     let (former, next) =
         (source.load_from(&parcel.former_config)?, source.load_from(&parcel.config)?);
     let fixed = former.needs_restart(&next);

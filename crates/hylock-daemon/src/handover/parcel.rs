@@ -53,9 +53,12 @@ impl Parcel<'_> {
         Ok(file)
     }
 
-    pub(super) fn unpack(file: &File) -> io::Result<Parcel<'static>> {
+    pub(super) fn unpack(
+        file: &File,
+        read: fn(&[u8]) -> Result<Self, saved::Unreadable>,
+    ) -> io::Result<Self> {
         let mut bytes = vec![0; file.metadata()?.len() as usize];
         file.read_exact_at(&mut bytes, 0)?;
-        saved::read(&bytes).map_err(io::Error::other)
+        read(&bytes).map_err(io::Error::other)
     }
 }

@@ -68,8 +68,10 @@ impl Sample {
 pub struct Meter {
     began: Instant,
     ends: Instant,
-    /// When the last operation ended, which spares reading the clock again.
+    /// When the last operation ended.
     latest: Instant,
+    /// When the next begins: as the last ends, which spares reading the clock, unless it must wait.
+    pub next_start: Instant,
     latencies: Histogram<u64>,
     discount: Duration,
 }
@@ -78,7 +80,8 @@ impl Meter {
     pub fn start(length: Duration) -> Meter {
         let latencies = histogram();
         let began = Instant::now();
-        Meter { began, ends: began + length, latest: began, latencies, discount: Duration::ZERO }
+        let (ends, discount) = (began + length, Duration::ZERO);
+        Meter { began, ends, latest: began, next_start: began, latencies, discount }
     }
 
     /// Counts an operation that ends now, less the benchmark's own `overhead` in it.
@@ -90,6 +93,7 @@ impl Meter {
     /// Notes that work has ended which is on the clock, less its `overhead`, and is not counted.
     pub fn pass(&mut self, overhead: Duration) {
         self.latest = Instant::now();
+        self.next_start = self.latest;
         self.discount += overhead;
     }
 
@@ -99,7 +103,8 @@ impl Meter {
 
     /// Takes the time from `started` until now off the clock.
     pub fn discount(&mut self, started: Instant) {
-        self.discount += started.elapsed();
+        self.next_start = Instant::now();
+        self.discount += self.next_start - started;
     }
 
     /// Never true before the first operation.

@@ -68,9 +68,10 @@ impl Host {
     pub fn run(&mut self, workload: &Workload, length: Duration) -> Result<Sample> {
         // Challenges would be counted too.
         let costs_before = self.locker.costs().filter(|_| !workload.is_challenged);
-        self.next_challenge = (workload.is_challenged && self.index == 0).then(Instant::now);
         self.locker.take_overhead();
         self.meter = Meter::start(length);
+        self.next_challenge =
+            (workload.is_challenged && self.index == 0).then_some(self.meter.next_start);
         (workload.run)(self)?;
         let sample = self.meter.finish();
         let costs = costs_before.and_then(|before| Some(self.locker.costs()?.since(before)));
@@ -100,7 +101,7 @@ impl Host {
     /// The same. It counts if `counts` says so, given whether the lock changed hands.
     #[inline]
     pub fn cycle_if(&mut self, name: Name, access: Access, counts: fn(bool) -> bool) -> Result<()> {
-        let started = Instant::now();
+        let started = self.meter.next_start;
         let token = self.locker.lock(name, access)?;
         let visit = if name == 0 { self.ledger.visit(self.index, access, token) } else { Ok(true) };
         let is_challenged = self.next_challenge.is_some_and(|due| due <= started);
@@ -150,7 +151,10 @@ impl Host {
     pub fn await_turn(&mut self) -> Result<bool> {
         loop {
             match self.hear()? {
-                (word @ (word::YOUR_TURN | word::OVER), _) => return Ok(word == word::YOUR_TURN),
+                (word @ (word::YOUR_TURN | word::OVER), _) => {
+                    self.meter.next_start = Instant::now();
+                    return Ok(word == word::YOUR_TURN);
+                }
                 (word::TRY, name) => {
                     let is_granted = self.locker.try_lock(name, Access::Exclusive)?.is_some();
                     self.locker.take_overhead();

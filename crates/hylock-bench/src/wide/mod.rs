@@ -2,6 +2,7 @@
 
 mod scene;
 mod simulated;
+mod terminal;
 
 use anyhow::{Context, Result};
 use serde_json::json;

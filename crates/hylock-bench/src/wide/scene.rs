@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use hylock::Mode::{Exclusive, Shared};
 use hylock::{Error, FormatOptions, Lock, Space};
 
-use super::Figures;
+use super::{Figures, terminal};
 use crate::process::{self, Process};
 use crate::report::median;
 use crate::site::Site;
@@ -202,7 +202,11 @@ impl Scene<'_> {
             ("`status` of one lock, ms", &["status", space, &held]),
             ("`status`, ms", &["status", space]),
             ("`dump`, ms", &["dump", space]),
+            ("`reload`, ms", &["reload"]),
         ];
+        self.time("`top`, until it shows locks, ms", COMMANDS, |_, _| {
+            terminal::run_until_shown(machine.command().args(["top", space]), "h00")
+        })?;
         commands.iter().try_for_each(|(what, words)| {
             self.time(what, COMMANDS, |_, _| {
                 process::run(machine.command().args(*words).stdout(Stdio::null()))

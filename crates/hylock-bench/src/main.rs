@@ -81,7 +81,7 @@ struct Arguments {
     role: Option<Role>,
 
     #[arg(last = true, hide = true, requires = "role")]
-    tethered: Vec<OsString>,
+    words: Vec<OsString>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -99,6 +99,7 @@ enum Suite {
 enum Role {
     Host,
     Echo,
+    Holder,
     Tethered,
 }
 
@@ -120,7 +121,8 @@ fn main() -> ExitCode {
     let outcome = match arguments.role {
         Some(Role::Host) => crew::serve(),
         Some(Role::Echo) => floor::echo(),
-        Some(Role::Tethered) => process::become_tethered(&arguments.tethered),
+        Some(Role::Holder) => wide::holder::hold(&arguments.words),
+        Some(Role::Tethered) => process::become_tethered(&arguments.words),
         None => measure(&arguments),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

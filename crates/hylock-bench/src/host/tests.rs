@@ -137,7 +137,9 @@ fn contend_counts_changes_of_owner_alone() {
 
 #[test]
 fn many_takes_each_name_once_in_whole_bursts() {
-    let (count, grants) = run("many", Flaw::None);
+    let (count, mut grants) = run("many", Flaw::None);
+    // Each client first shows that it has started.
+    grants.retain(|it| it.1 != 0);
     let names: std::collections::BTreeSet<_> = grants.iter().map(|it| it.1).collect();
     assert_eq!([count.unwrap(), grants.len() as u64], [names.len() as u64; 2]);
     assert!(!names.is_empty() && (names.len() as u64).is_multiple_of(BURST));

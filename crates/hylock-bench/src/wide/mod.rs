@@ -1,5 +1,6 @@
 //! Times every command and call at the usual size and far beyond it, to show how costs grow.
 
+pub mod holder;
 mod scene;
 mod simulated;
 mod terminal;

@@ -6,22 +6,21 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use hylock::Mode::{Exclusive, Shared};
 use hylock::{Error, FormatOptions, Lock, Space};
+use serde::{Deserialize, Serialize};
 
-use super::{Figures, terminal};
+use super::{Figures, holder, terminal};
 use crate::process::{self, Process};
 use crate::report::median;
 use crate::site::Site;
 use crate::slow_disk::SlowDisk;
 use crate::systems::hylock::{Machine, Way, stop_daemon};
 
-const THREADS: usize = 16;
-
 /// How many times a call is timed, unless that takes longer than [`ENOUGH`].
 const CALLS: usize = 2000;
 const COMMANDS: usize = 20;
 const ENOUGH: Duration = Duration::from_millis(400);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Shape {
     pub hosts: usize,
     pub slots: usize,
@@ -30,6 +29,12 @@ pub struct Shape {
     pub name_length: usize,
     pub sector_size: Option<usize>,
     pub is_slow: bool,
+}
+
+impl Shape {
+    pub fn name(&self, kind: char, number: usize) -> String {
+        format!("{kind}{number:0digits$}", digits = self.name_length - 1)
+    }
 }
 
 impl Default for Shape {
@@ -57,12 +62,12 @@ pub fn play(site: &Site, shape: Shape) -> Result<Figures> {
     let mut hosts = scene.join()?;
     // The last to join has the highest slot, and so reads the most.
     let (first, last) = (hosts.swap_remove(0), hosts.swap_remove(0));
-    let held = scene.take_all("take the held locks, us each", &first.space)?;
+    let (holder, each) = holder::start(site, shape)?;
+    scene.note("take the held locks, us each", each);
     scene.idle(&first.space)?;
     scene.calls(&first.space, &last.space)?;
     scene.commands(&first.machine)?;
-    ensure!(held.iter().all(|lock| !lock.is_lost()), "a lock was lost");
-    scene.take_over(first, held, last)?;
+    scene.take_over(first, holder, last)?;
     for host in hosts {
         host.space.close()?;
         stop_daemon(host.daemon)?;
@@ -71,10 +76,6 @@ pub fn play(site: &Site, shape: Shape) -> Result<Figures> {
 }
 
 impl Scene<'_> {
-    fn name(&self, kind: char, number: usize) -> String {
-        format!("{kind}{number:0digits$}", digits = self.shape.name_length - 1)
-    }
-
     /// Notes a time in the unit that `what` names.
     fn note(&mut self, what: &'static str, seconds: f64) {
         self.figures.push((what, seconds * if what.contains(", us") { 1e6 } else { 1e3 }));
@@ -124,23 +125,6 @@ impl Scene<'_> {
         Ok(hosts)
     }
 
-    fn take_all(&mut self, what: &'static str, space: &Space) -> Result<Vec<Lock>> {
-        let (started, scene) = (Instant::now(), &*self);
-        let take_share = |first| -> hylock::Result<Vec<Lock>> {
-            let numbers = (first..scene.shape.held).step_by(THREADS);
-            numbers.map(|number| space.lock(&scene.name('h', number), Exclusive)).collect()
-        };
-        let shares = std::thread::scope(|scope| {
-            let threads: Vec<_> =
-                (0..THREADS).map(|it| scope.spawn(move || take_share(it))).collect();
-            let shares =
-                threads.into_iter().map(|thread| thread.join().expect("it does not panic"));
-            shares.collect::<hylock::Result<Vec<_>>>()
-        })?;
-        self.note(what, started.elapsed().as_secs_f64() / self.shape.held as f64);
-        Ok(shares.into_iter().flatten().collect())
-    }
-
     /// What the host that holds all those locks does when nothing happens.
     fn idle(&mut self, space: &Space) -> Result<()> {
         let beat = space.timings().beat;
@@ -160,16 +144,17 @@ impl Scene<'_> {
 
     fn calls(&mut self, holder: &Space, other: &Space) -> Result<()> {
         let touch = |space: &Space, name: &str| Ok(space.lock(name, Exclusive).map(drop)?);
-        let fresh = |kind| move |scene: &Self, number| touch(other, &scene.name(kind, number));
+        let fresh =
+            |kind| move |scene: &Self, number| touch(other, &scene.shape.name(kind, number));
         // A host's first lock in a row can cost more.
         self.time("a host's first fresh locks, us", 20, fresh('e'))?;
         self.time("a fresh lock, us", CALLS, fresh('f'))?;
 
-        let name = &self.name('a', 0);
+        let name = &self.shape.name('a', 0);
         self.time("the same lock again, us", CALLS, |_, _| touch(holder, name))?;
         self.time("a hand-off, us", CALLS, |_, turn| touch([other, holder][turn % 2], name))?;
         self.time("a try that fails, us", CALLS, |scene, _| {
-            let outcome = other.try_lock(&scene.name('h', 0), Exclusive);
+            let outcome = other.try_lock(&scene.shape.name('h', 0), Exclusive);
             ensure!(
                 matches!(outcome, Err(Error::Busy)),
                 "EXCLUSION BROKEN: a try gave {outcome:?}"
@@ -186,7 +171,7 @@ impl Scene<'_> {
         drop(lock);
 
         let unlinked = &Machine::new(self.site, self.shape.hosts, Way::NoNetwork).open()?;
-        let name = &self.name('d', 0);
+        let name = &self.shape.name('d', 0);
         [holder, unlinked, holder].into_iter().try_for_each(|space| touch(space, name))?;
         self.time("a hand-off with no network, us", CALLS, |_, turn| {
             touch([unlinked, holder][turn % 2], name)
@@ -194,7 +179,8 @@ impl Scene<'_> {
     }
 
     fn commands(&mut self, machine: &Machine) -> Result<()> {
-        let (disk, free, held) = (self.site.disk(), self.name('a', 0), self.name('h', 0));
+        let (disk, free, held) =
+            (self.site.disk(), self.shape.name('a', 0), self.shape.name('h', 0));
         let space = disk.to_str().context("the folder's name is not text")?;
         let commands: &[(_, &[&str])] = &[
             ("`run`, ms", &["run", space, &free, "/bin/true"]),
@@ -202,6 +188,7 @@ impl Scene<'_> {
             ("`status` of one lock, ms", &["status", space, &held]),
             ("`status`, ms", &["status", space]),
             ("`dump`, ms", &["dump", space]),
+            ("`check`, ms", &["check", space]),
             ("`reload`, ms", &["reload"]),
         ];
         self.time("`top`, until it shows locks, ms", COMMANDS, |_, _| {
@@ -214,16 +201,19 @@ impl Scene<'_> {
         })
     }
 
-    /// Kills the holder's daemon. The heir takes all its locks, repairs them and leaves.
-    fn take_over(&mut self, holder: Host, held: Vec<Lock>, heir: Host) -> Result<()> {
+    /// Kills the holder and its daemon. The heir takes all its locks, repairs them and leaves.
+    fn take_over(&mut self, host: Host, holder: Process, heir: Host) -> Result<()> {
         let started = Instant::now();
-        drop(holder.daemon);
-        held[0].wait_lost();
-        drop((held, holder.space));
-        heir.space.lock(&self.name('h', 0), Exclusive)?.give_back()?;
-        self.note("kill the daemon: first takeover, ms", started.elapsed().as_secs_f64());
+        // In this order, or the daemon would release them.
+        drop((host.daemon, holder));
+        heir.space.lock(&self.shape.name('h', 0), Exclusive)?.give_back()?;
+        self.note(
+            "kill the holder and its daemon: first takeover, ms",
+            started.elapsed().as_secs_f64(),
+        );
 
-        let inherited = self.take_all("take over all, us each", &heir.space)?;
+        let (inherited, each) = holder::take_all(&heir.space, self.shape)?;
+        self.note("take over all, us each", each);
         ensure!(inherited.iter().all(Lock::was_abandoned), "a dead host's lock was not abandoned");
         let started = Instant::now();
         drop(inherited);

@@ -100,6 +100,14 @@ impl Host {
         self.cx.is_watched = is_watched;
     }
 
+    /// Whether the result of this I/O could show a try that a hold here stands in the way of.
+    pub fn may_refuse_after(&self, purpose: Purpose) -> bool {
+        match (&self.phase, purpose) {
+            (Phase::Member(member), Purpose::RowRead(row)) => member.table.is_read_for_holders(row),
+            _ => false,
+        }
+    }
+
     /// Tells the time of day, which is only ever displayed.
     pub fn set_wall_clock(&mut self, now: Instant, unix_ms: u64) {
         self.step(now, |host| host.cx.set_wall_clock(unix_ms));

@@ -108,8 +108,9 @@ impl Member {
             Exit::Withdrawing => {
                 self.lease.has_begun()
                     && self.breaker.is_idle()
-                    && self.table.is_withdrawn()
                     && cx.writes_in_flight().all(|purpose| purpose == Purpose::Pulse)
+// Last, as it looks at every row.
+&& self.table.is_withdrawn()
             }
             Exit::RetryDoor(at) => at <= cx.now,
             Exit::DoorOpen if !cx.is_in_flight(Purpose::Pulse) => {

@@ -126,8 +126,8 @@ pub enum Says {
     Granted {
         /// At least every token that the sender has drawn.
         clock: u64,
-        /// The value and the marks.
-        facts: Facts,
+        /// The value and the marks. Boxed, or every action would be as large.
+        facts: Box<Facts>,
     },
     /// Not yet.
     InUse,

@@ -86,6 +86,7 @@ pub use stats::Stats;
 #[doc(hidden)]
 pub mod hosting {
     pub use crate::latch::{locked, spawn};
+    pub use crate::links::Cork;
     pub use crate::node::hosting::{Event, HostKey, Hosted, Place, Sink};
     pub use crate::node::suspend::{SavedHost, SavedPlace, Surroundings, Suspended};
 }

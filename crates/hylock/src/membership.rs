@@ -10,7 +10,7 @@ use crate::client::wire::{Answer, Id, Order};
 use crate::client::{Client, socket};
 use crate::latch::{Latch, race};
 use crate::lock::Change;
-use crate::node::{Node, Site};
+use crate::node::{Asked, Node, Site};
 use crate::{Error, Peer, Result};
 
 /// One lease's worth of a [`Space`](crate::Space).
@@ -79,12 +79,16 @@ impl Membership {
         either!(Self, self, (it) => it.wait_until_left(patience))
     }
 
-    /// Asks for a lock. The outer error is the daemon's own.
-    #[inline]
-    pub async fn lock(self, order: Order<'_>) -> Result<Result<(Hold, Grant), Refusal>> {
+    /// Asks for a lock, unless its own host has been `asked`. The outer error is the daemon's own.
+    pub async fn lock(
+        self,
+        order: Order<'_>,
+        asked: Option<Asked>,
+    ) -> Result<Result<(Hold, Grant), Refusal>> {
         Ok(match self {
             Membership::Own(node) => {
-                let outcome = node.lock(order).await;
+                let asked = asked.unwrap_or_else(|| node.ask(order));
+                let outcome = node.granted(asked, order.is_deadly).await;
                 outcome.map(|(handle, grant)| (Hold::Own(node, handle), grant))
             }
             Membership::Served(client) => {

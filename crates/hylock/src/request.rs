@@ -5,6 +5,8 @@ use std::time::Duration;
 use hylock_core::{Label, Mode, NAME_MAX, Refusal};
 
 use crate::client::wire::Order;
+use crate::membership::{Hold, Membership};
+use crate::node::Asked;
 use crate::options::Guarding;
 use crate::{Cancel, Error, Lock, Result, Space};
 
@@ -87,20 +89,34 @@ impl<'a> Request<'a> {
     /// The same, but fails with [`Error::TimedOut`] after `timeout`.
     #[inline]
     pub fn wait_timeout(self, timeout: Duration) -> Result<Lock> {
-        self.space.block_for(timeout, self.wait_async()).unwrap_or(Err(Error::TimedOut))
+        let Request { space, order, cancel } = self;
+        // Reusing a lock takes less time than building a future does.
+        let outcome = match (cancel, self.membership()) {
+            (None, Ok(Membership::Own(node))) => match node.ask(order) {
+                Ok((handle, Some(grant))) => {
+                    return Ok(Lock::new(space, Hold::Own(node, handle), order.name, grant));
+                }
+                asked => {
+                    space.block_for(timeout, self.acquire(Ok(Membership::Own(node)), Some(asked)))
+                }
+            },
+            _ => space.block_for(timeout, self.wait_async()),
+        };
+        outcome.unwrap_or(Err(Error::TimedOut))
     }
 
     /// Waits without blocking. Dropping the future gives up.
-    #[inline]
     pub async fn wait_async(self) -> Result<Lock> {
+        let acquiring = self.acquire(self.membership(), None);
         match self.cancel {
-            Some(cancel) => cancel.around(self.acquire()).await,
-            None => self.acquire().await,
+            Some(cancel) => cancel.around(acquiring).await,
+            None => acquiring.await,
         }
     }
 
+    /// Whom to ask, if the request makes sense.
     #[inline]
-    async fn acquire(&self) -> Result<Lock> {
+    fn membership(&self) -> Result<Membership> {
         let &Request { space, order, .. } = self;
         if !(1..=NAME_MAX).contains(&order.name.len()) {
             return Err(Error::BadName { length: order.name.len() });
@@ -109,9 +125,17 @@ impl<'a> Request<'a> {
             let help = "it is the guard that kills: open the lockspace with one";
             return Err(Error::BadSetting { name: "kill_on_loss", value: "on".into(), help });
         }
-        let mut membership = space.membership()?;
+        space.membership()
+    }
+
+    async fn acquire(
+        &self,
+        membership: Result<Membership>,
+        mut asked: Option<Asked>,
+    ) -> Result<Lock> {
+        let (&Request { space, order, .. }, mut membership) = (self, membership?);
         loop {
-            match membership.lock(order).await? {
+            match membership.lock(order, asked.take()).await? {
                 Ok((hold, grant)) => return Ok(Lock::new(space, hold, order.name, grant)),
                 // Only a host that is leaving cancels a request that is still awaited.
                 Err(Refusal::NoLease | Refusal::Cancelled) => membership = space.rejoined().await?,

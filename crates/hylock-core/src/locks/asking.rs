@@ -98,7 +98,7 @@ impl Lock {
                 self.allowances.grant(asked.host, asked.mode);
                 self.shown.is_stale = true;
                 self.announce(cx, asked.mode, self.shown.holder, Change::HandedTo(asked.host));
-                let says = Says::Granted { clock: cx.tokens.clock(), facts: self.facts };
+                let says = Says::Granted { clock: cx.tokens.clock(), facts: self.facts.into() };
                 say(cx, asked.host, (&self.name, self.version), asked.request, says);
             } else if asked.answer_at <= cx.now {
                 self.queue.deferred[index].answer_at = Instant::NEVER;

@@ -224,6 +224,10 @@ impl Table {
         self.rows.get(&row).map_or(0, |row| row.crowd(name))
     }
 
+    pub fn is_read_for_holders(&self, row: u32) -> bool {
+        self.rows.get(&row).is_some_and(Row::is_read_for_holders)
+    }
+
     pub fn has_waiters(&self) -> bool {
         self.attentive.iter().any(|number| self.rows[number].has_waiters())
     }

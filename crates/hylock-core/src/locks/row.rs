@@ -106,6 +106,10 @@ impl Row {
         holds.any(|hold| hold.handle == handle && hold.mode.writes())
     }
 
+    pub fn is_read_for_holders(&self) -> bool {
+        self.locks.iter().any(|lock| lock.is_being_read && lock.queue.held() != Mode::Null)
+    }
+
     pub fn has_waiters(&self) -> bool {
         self.locks.iter().any(|lock| !lock.queue.waiters.is_empty())
     }

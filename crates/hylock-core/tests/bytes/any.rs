@@ -216,7 +216,7 @@ fn says() -> impl Strategy<Value = Says> {
     let granted = (bytes(), number(), number(), number(), number()).prop_map(
         |(value, value_token, dead, clean, clock)| Says::Granted {
             clock,
-            facts: Facts { value, value_token, dead, clean },
+            facts: Facts { value, value_token, dead, clean }.into(),
         },
     );
     prop_oneof![ask, granted, select(vec![Says::Cancel, Says::InUse, Says::NotOwner])]

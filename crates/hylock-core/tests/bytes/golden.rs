@@ -39,7 +39,7 @@ fn lock_messages_keep_their_bytes() {
     for (says, tail) in [
         (Says::Ask { mode: Mode::Shared, ticket, is_try: true }, "000302040501"),
         (Says::Cancel, "01"),
-        (Says::Granted { clock: 6, facts }, "0206026869070809"),
+        (Says::Granted { clock: 6, facts: facts.into() }, "0206026869070809"),
         (Says::InUse, "03"),
         (Says::NotOwner, "04"),
     ] {

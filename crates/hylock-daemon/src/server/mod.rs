@@ -25,7 +25,7 @@ use std::time::Duration;
 use hylock::client::wire::Tell;
 use hylock::disk::Disk;
 use hylock::guard::Tether;
-use hylock::hosting::{Event, HostKey, Sink, locked};
+use hylock::hosting::{Cork, Event, HostKey, Sink, locked};
 use hylock::{Error, Options, Result, clock};
 use hylock_core::Instant;
 use hylock_core::format::Superblock;
@@ -285,11 +285,13 @@ impl Server {
 impl Shared {
     /// Runs `event` under the mutex, and then all that follows from it.
     fn with<T>(&self, event: impl FnOnce(&mut State) -> T) -> T {
+        let cork = Cork::insert();
         // After a panic the tables cannot be trusted, and the guard must take over.
         let mut state = self.state.lock().unwrap_or_else(|_| std::process::abort());
         let output = event(&mut state);
         state.settle();
         drop(state);
+        drop(cork);
         self.flush();
         output
     }

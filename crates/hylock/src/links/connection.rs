@@ -9,7 +9,7 @@ use mio::{Interest, Registry, Token};
 use rustix::net::{SendAncillaryBuffer, SendFlags, sockopt};
 
 use super::invalid;
-use super::wire::Frames;
+use super::wire::{FRAME_MAX, Frames};
 
 /// The most bytes kept for a peer beyond what the kernel takes. One that falls further behind has
 /// stopped reading.
@@ -23,6 +23,8 @@ pub(super) struct Connection {
     pub token: Token,
     pub tls: rustls::Connection,
     pub frames: Frames,
+    /// Frames to send, not yet encrypted.
+    pub queued: Vec<u8>,
     socket: TcpStream,
 }
 
@@ -61,18 +63,20 @@ impl Switchboard {
         self.last_token.0 += 1;
         let token = self.last_token;
         self.registry.register(&mut socket, token, Interest::READABLE | Interest::WRITABLE)?;
-        Ok(Connection { token, tls, frames: Frames::default(), socket })
+        Ok(Connection { token, tls, frames: Frames::default(), queued: Vec::new(), socket })
     }
 }
 
 impl Connection {
-    /// Encrypts `frames` and writes what the kernel takes. A failure shuts the socket down, which
+    /// Encrypts the queue and writes what the kernel takes. A failure shuts the socket down, which
     /// the thread then reads as the end of the stream, after whatever the peer had sent.
-    pub fn send(&mut self, frames: &[u8]) {
-        match self.tls.writer().write(frames) {
-            Ok(length) if length == frames.len() => self.flush(),
+    pub fn send_queued(&mut self) {
+        match self.tls.writer().write(&self.queued) {
+            Ok(length) if length == self.queued.len() => self.flush(),
             _ => self.shut_down(),
         }
+        self.queued.clear();
+        self.queued.shrink_to(FRAME_MAX);
     }
 
     pub fn flush(&mut self) {

@@ -11,6 +11,7 @@
 
 mod address;
 mod connection;
+mod cork;
 mod dialler;
 mod lobby;
 mod probe;
@@ -32,6 +33,7 @@ use hylock_core::format::Contact;
 use hylock_core::{HostId, Message, Uuid};
 use mio::{Poll, Token, Waker};
 
+pub use self::cork::Cork;
 pub(crate) use self::probe::probe;
 pub(crate) use self::saved::SavedLinks;
 use self::table::Table;
@@ -144,12 +146,17 @@ impl Links {
         Ok(())
     }
 
-    /// Writes `message` to the link to `to`, or keeps it while one is dialled. Never blocks and
-    /// never calls the inbox.
+    /// Writes `message` to the link to `to`, or keeps it while one is dialled or this thread has
+    /// a [`Cork`]. Never blocks and never calls the inbox.
     pub(crate) fn send(&self, to: HostId, contact: &Contact, message: &Message) {
         let mut buffer = [0; wire::FRAME_MAX];
         let frame = wire::encode(message, &mut buffer);
-        let needs_dial = lock(&self.shared.table).send(to, contact, frame);
+        let mut table = lock(&self.shared.table);
+        let needs_dial = table.queue(to, contact, frame);
+        if !cork::takes_over(&self.shared) {
+            table.flush();
+        }
+        drop(table);
         if needs_dial {
             self.shared.wake();
         }

@@ -16,6 +16,8 @@ pub(super) const QUEUED_MAX: usize = 256 << 10;
 pub(super) struct Table {
     linked: BTreeMap<HostId, Pair>,
     wanted: BTreeMap<HostId, Wanted>,
+    /// The peers whose links have frames that wait for a flush.
+    unflushed: Vec<HostId>,
     is_closed: bool,
 }
 
@@ -31,10 +33,14 @@ struct Wanted {
 }
 
 impl Table {
-    /// Returns whether `to` has just become wanted.
-    pub fn send(&mut self, to: HostId, contact: &Contact, frame: &[u8]) -> bool {
-        if let Some(link) = self.links(to).next() {
-            link.send(frame);
+    /// Keeps a frame until a flush, or until there is a link. Returns whether `to` has just become
+    /// wanted.
+    pub fn queue(&mut self, to: HostId, contact: &Contact, frame: &[u8]) -> bool {
+        if let Some(link) = self.linked.get_mut(&to).into_iter().flatten().flatten().next() {
+            if link.queued.is_empty() {
+                self.unflushed.push(to);
+            }
+            link.queued.extend_from_slice(frame);
             return false;
         }
         let wanted = (self.wanted.entry(to))
@@ -44,6 +50,17 @@ impl Table {
             wanted.frames.extend_from_slice(frame);
         }
         is_new
+    }
+
+    pub fn flush(&mut self) {
+        for peer in self.unflushed.drain(..) {
+            self.linked
+                .get_mut(&peer)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .for_each(Connection::send_queued);
+        }
     }
 
     /// The peers for which frames wait.
@@ -67,7 +84,8 @@ impl Table {
         if self.is_closed {
             return None;
         }
-        link.send(&self.wanted.remove(&peer).map(|it| it.frames).unwrap_or_default());
+        link.queued = self.wanted.remove(&peer).map(|it| it.frames).unwrap_or_default();
+        link.send_queued();
         self.linked.entry(peer).or_default()[usize::from(!by_lower)].replace(link)
     }
 
@@ -85,12 +103,17 @@ impl Table {
 
     /// Writes what the kernel takes and drops every link, for good.
     pub fn close(&mut self) {
-        self.linked.values_mut().flatten().flatten().for_each(Connection::flush);
+        self.linked.values_mut().flatten().flatten().for_each(Connection::send_queued);
         *self = Table { is_closed: true, ..Table::default() };
     }
 
     pub fn is_closed(&self) -> bool {
         self.is_closed
+    }
+
+    #[cfg(test)]
+    pub fn has_unflushed(&self) -> bool {
+        !self.unflushed.is_empty()
     }
 
     /// Whether the kernel has refused some of what was sent to `peer`.

@@ -16,7 +16,7 @@ use super::connection::{Connection, Switchboard, Turn};
 use super::dialler::Dialler;
 use super::lobby::{Lobby, Progress};
 use super::wire::{self, Hello};
-use super::{Inbox, LISTENER, Shared, WAKER, lock};
+use super::{Cork, Inbox, LISTENER, Shared, WAKER, lock};
 
 /// Connections accepted before everyone else has a turn. Well under the lobby's room, so that each
 /// is heard before a flood can evict it.
@@ -192,9 +192,11 @@ impl Worker {
         let outcome = read_messages(link, turn, &mut self.messages);
         let was_last = outcome.is_err() && table.remove(peer, turn.token);
         drop(table);
+        let cork = Cork::insert();
         for message in self.messages.drain(..) {
             self.inbox.message(peer, message);
         }
+        drop(cork);
         match outcome {
             Ok(true) => return Progress::Busy,
             Ok(false) => return Progress::Resting,

@@ -16,6 +16,9 @@ use crate::client::wire::{Answer, Order};
 use crate::latch::race;
 use crate::lock::Change;
 
+/// A request, with its grant if that came at once.
+pub(crate) type Asked = Result<(Handle, Option<Grant>), Refusal>;
+
 const NO_LEASE: Answer = Answer::Refused(Refusal::NoLease);
 
 #[derive(Default)]
@@ -173,15 +176,25 @@ impl Drop for Pending<'_> {
 }
 
 impl Node {
-    /// Asks for a lock. A deadly one has the guard kill this process if it is lost.
+    /// Asks for a lock. A deadly one has the guard kill this process if it is lost. What does not
+    /// come at once must be awaited with [`Node::granted`].
     #[inline]
-    pub async fn lock(self: &Arc<Node>, order: Order<'_>) -> Result<(Handle, Grant), Refusal> {
+    pub fn ask(self: &Arc<Node>, order: Order<'_>) -> Asked {
         let is_deadly = order.is_deadly;
-        let (handle, grant) = self.step(|step| {
+        self.step(|step| {
             let handle = step.order(order)?;
             let answer = step.answer_or_enter(handle, false);
             Ok((handle, answer.map(|answer| step.adopt(handle, answer, is_deadly)).transpose()?))
-        })?;
+        })
+    }
+
+    /// Once it has been polled, dropping it withdraws the request.
+    pub async fn granted(
+        self: &Arc<Node>,
+        asked: Asked,
+        is_deadly: bool,
+    ) -> Result<(Handle, Grant), Refusal> {
+        let (handle, grant) = asked?;
         if let Some(grant) = grant {
             return Ok((handle, grant));
         }

@@ -177,8 +177,9 @@ impl Node {
                     let pulse_began = (purpose == Purpose::Pulse).then(clock::now);
                     let result = disk.perform(&io, &mut buffer);
                     pulse_began.inspect(|&began| self.meters().pulses.record(clock::now() - began));
-                    // The row may show a try.
-                    if let Purpose::RowRead(_) = purpose {
+                    if let (Purpose::RowRead(_), Some(_)) = (purpose, &self.service)
+                        && self.state().host.as_ref().is_some_and(|it| it.may_refuse_after(purpose))
+                    {
                         self.hear_releases();
                     }
                     self.step(|step| {

@@ -43,10 +43,12 @@ use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
 use crate::demands::Demands;
 use crate::disk::Disk;
 use crate::latch::{Latch, MUST_NOT_WAIT, block_for, spawn, wake_all};
+use crate::links::Cork;
 use crate::options::Settings;
 use crate::stats::Counters;
 use crate::{Error, Peer, Result, clock, overload};
 
+pub(crate) use calls::Asked;
 use hosting::Service;
 use lanes::Lane;
 use state::{State, Step};
@@ -188,6 +190,7 @@ impl Node {
     /// concerns.
     #[inline]
     fn step<T>(self: &Arc<Node>, event: impl FnOnce(&mut Step<'_>) -> T) -> T {
+        let cork = Cork::insert();
         let (mut state, is_sound) = match self.state.lock() {
             Ok(state) => (state, true),
             Err(poisoned) => (poisoned.into_inner(), false),
@@ -199,6 +202,7 @@ impl Node {
         let output = event(&mut step);
         let wakeups = step.finish();
         drop(state);
+        drop(cork);
         for &lane in &wakeups.idle_workers {
             self.lane_bells[lane as usize].notify_one();
         }

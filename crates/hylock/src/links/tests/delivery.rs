@@ -4,6 +4,7 @@ use hylock_core::{Facts, NAME_MAX, VALUE_MAX, Value};
 
 use super::*;
 use crate::links::table::QUEUED_MAX;
+use crate::links::{Cork, lock};
 
 #[test]
 fn messages_arrive_in_order_and_answers_use_the_same_link() {
@@ -17,12 +18,28 @@ fn messages_arrive_in_order_and_answers_use_the_same_link() {
 }
 
 #[test]
+fn corked_messages_wait_for_the_outermost_cork() {
+    let (ada, bob) = pair();
+    ada.send(&bob, 0);
+    bob.expect(ada.id, 0);
+    let is_held_back = || lock(&ada.links.shared.table).has_unflushed();
+
+    let (outer, inner) = (Cork::insert(), Cork::insert());
+    (1..4).for_each(|number| ada.send(&bob, number));
+    drop(inner);
+    assert!(is_held_back());
+    drop(outer);
+    assert!(!is_held_back());
+    assert!(bob.numbers(3).ends_with(&[1, 2, 3]));
+}
+
+#[test]
 fn the_largest_message_fits_a_frame() {
     let (ada, bob) = pair();
     let (most, value) = (u64::MAX, Value::new(&[0xff; VALUE_MAX]).unwrap());
     let facts = Facts { value, value_token: most, dead: most, clean: most };
     let name = LockName::from(&[b'n'; NAME_MAX][..]);
-    let says = Says::Granted { clock: most, facts };
+    let says = Says::Granted { clock: most, facts: facts.into() };
     let stamp = hylock_core::Stamp { pulse: most, version: most };
     let message = Message::Lock { name, request: most, time: most, stamp, says };
     ada.links.send(bob.id, &bob.contact, &message);
@@ -35,7 +52,7 @@ fn the_encoding_changes_only_with_the_version() {
     let expected = [&[22, 0, 1][..], &[7; 16], &[2, 0xac, 2, 1, 1]].concat();
     assert_eq!(wire::encode(&hello, &mut [0; wire::FRAME_MAX]), expected);
 
-    let says = Says::Granted { clock: 5, facts: Facts { dead: 6, ..Facts::default() } };
+    let says = Says::Granted { clock: 5, facts: Facts { dead: 6, ..Facts::default() }.into() };
     let message = Message::Lock {
         name: LockName::from(&b"a"[..]),
         request: 3,

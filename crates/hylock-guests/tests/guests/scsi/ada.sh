@@ -10,10 +10,11 @@ kill -STOP $! "$(</run/node)"
 kill -KILL $! "$(</run/node)"
 
 hylock run --fence-disk $data $space vm -- bash -c '
-    stamp $data && announce held || exit
-    trap "" TERM
-    while :; do stamp $unfenced; done &
-    while :; do stamp $data 2>>/run/refusals; done' &
+    trap "stamp $data 2>/run/refusals; stamp $unfenced; exit" TERM
+    stamp $data || exit
+    sleep 600 &
+    announce held
+    wait' &
 exits 75 wait $!
 say "its holder was stopped, after: $(sort -u /run/refusals)"
 has 'Invalid exchange' /run/refusals

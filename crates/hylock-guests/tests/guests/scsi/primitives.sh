@@ -63,7 +63,9 @@ say "what each primitive costs"
 reservation-costs "${locks[@]}" 60 0 | tee /run/costs
 has '^scsi2 +off +1000 ' /run/costs
 has '^scsi3 +off +1000 +0 ' /run/costs
-has '^scsi[23] +on +167 ' /run/costs
+# Ten of sixty, and more if a slow link makes a lock pass through the disk.
+has '^scsi2 +on +[1-6][0-9]{2} ' /run/costs
+has '^scsi3 +on +[1-6][0-9]{2} +0 ' /run/costs
 has '^stake +on +0 +0 ' /run/costs
 
 say "scsi3"

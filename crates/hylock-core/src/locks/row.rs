@@ -13,8 +13,8 @@ use super::sighting::RowView;
 use crate::context::Context;
 use crate::format::{Cell, RowImage, RowLayout};
 use crate::{
-    Action, Facts, Handle, HostId, Instant, IoResult, Lapse, LockName, Purpose, Refusal, Report,
-    Waiting,
+    Action, Facts, Handle, HostId, Instant, IoResult, Lapse, LockName, Mode, Purpose, Refusal,
+    Report, Waiting,
 };
 
 /// Reads that follow each other at once, before the pauses begin to double from the shortest.

@@ -3,9 +3,13 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
+use std::time::Duration;
 
+use hylock_core::Channel;
+use hylock_core::format::SlotState;
 use rustix::process::{Signal, kill_process};
 
+use crate::common::plant::Planter;
 use crate::common::{Rig, Running, SPACE, finish, start, wait_until};
 use crate::support::{BRISK, PATIENT, RunRig, is_alive, is_stopped, node_of, pid};
 
@@ -108,6 +112,52 @@ fn a_fence_that_fails_hangs_or_misses_takes_nothing_from_a_live_host() {
     wait_until("its child to go", || !child.as_ref().is_some_and(is_alive));
     rig.go();
     run.finish().succeeds();
+}
+
+#[test]
+fn a_fence_that_misses_is_found_out_though_the_host_seldom_pulses() {
+    let rig = Rig::formatted("--hosts 8 --locks 50 --beat 100ms --lease 5m --ride-through 5m");
+    let planter = Planter::open(rig.path(SPACE));
+    let mut heartbeat = planter.host_with(5, "ada", |it| it.pace.channel = Channel::Network);
+    let misses = ["fence", SPACE, "ada", "--fence-powers-off", "--fence-command", "echo > ran"];
+    let mut fence = start(&mut rig.hylock("admin", misses));
+    wait_until("the command to run", || rig.path("ran").exists());
+    // Ten beats without a pulse, which is usual for a host that beats by network.
+    std::thread::sleep(Duration::from_secs(1));
+    wait_until("the fence to end", || {
+        heartbeat.pulse += 1;
+        planter.write(heartbeat.write(&planter.layout, 5));
+        !fence.is_running()
+    });
+    fence.finish().fails(69, "still moves", "which machine");
+    assert_ne!(ada(&rig)["state"], "forgotten");
+}
+
+#[test]
+fn a_host_whose_heartbeat_is_damaged_is_never_said_to_have_no_holders() {
+    let rig = Rig::new();
+    let planter = Planter::open(rig.path(SPACE));
+    planter.host_with(4, "ada", |it| it.state = SlotState::Clear);
+    planter.host(5, "ada");
+    planter.damage(planter.layout.heartbeat(5));
+    let fence = |host| rig.run(["fence", SPACE, host, "--fence-command", COMMAND]);
+    for host in ["5", "slot:5", "ada"] {
+        fence(host).fails(69, "may have holders", "slot:5");
+    }
+    assert!(fence("slot:4").succeeds().stdout.starts_with("Nothing to fence"));
+    assert!(calls(&rig).is_empty());
+}
+
+/// Reserving them would shut that host, and all like it, out of their data. This one is no disk, so
+/// a look at it would fail.
+#[test]
+fn the_disks_are_left_alone_when_the_host_to_fence_has_no_key() {
+    let rig = Rig::new();
+    Planter::open(rig.path(SPACE)).host(5, "ada");
+    let fence = ["fence", SPACE, "ada", "--fence-disk", SPACE];
+    rig.run(fence).fails(69, "no key on any disk", "fence options");
+    rig.run(fence.into_iter().chain(["--fence-command", "echo $1 >> calls"])).succeeds();
+    assert_eq!(calls(&rig), ["ada"]);
 }
 
 #[test]

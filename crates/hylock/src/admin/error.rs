@@ -93,7 +93,7 @@ pub enum AdminError {
     /// Several hosts match, and one is alive or they are on different machines.
     #[error(
         "{host:?} could mean any of {}\n\
-         help: pick one by its slot, as in `hylock forget {path:?} slot:{example}`",
+         help: pick one by its slot, as in `slot:{example}`",
         Occupant::list(hosts)
     )]
     AmbiguousHost { path: PathBuf, host: String, hosts: Vec<Occupant>, example: Slot },

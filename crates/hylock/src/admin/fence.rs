@@ -3,18 +3,15 @@
 use std::path::Path;
 
 use hylock_core::format::{self, Profile, SlotState};
-use hylock_core::{Fence, Hindrance, HostId, Proof, Slot};
+use hylock_core::{Fence, Hindrance, HostId, Proof, Slot, Standing};
 
-use super::forget::resolve;
+use super::forget::{on_trust, resolve};
 use super::reader::table_superblock;
 use super::watch::Watch;
 use super::{HostStatus, Occupant};
 use crate::disk::{Access, Buffer, Disk};
 use crate::fence::Fencer;
-use crate::{Error, FenceError, Options, Result};
-
-/// A host that the command has missed most likely pulses within this many beats.
-const BEATS_TO_CONFIRM: u32 = 2;
+use crate::{Error, FenceError, Options, Result, clock};
 
 /// What [`fence`] did to one host.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,12 +29,13 @@ pub struct Fenced {
 /// Fences the machine of a host now, by the [means](Options::fencing) in `options`. That strikes
 /// every host of the machine. Nothing is done, and the list is empty, if `host` has left or stopped.
 ///
-/// If the command [powers machines off](crate::Fencing::powers_off), their locks are free two beats
-/// later, whatever their leases, unless a journal must be replayed first.
+/// If the command [powers machines off](crate::Fencing::powers_off), their locks are free once a
+/// pulse is overdue, whatever their leases, unless a journal must be replayed first. That takes five
+/// beats at most, or a quarter of the ride-through for a host that beats by network.
 ///
 /// `host` is a name or a slot's number; `name:` or `slot:` in front says which.
 pub fn fence(path: impl AsRef<Path>, host: &str, options: &Options) -> Result<Vec<Fenced>> {
-    let settings = options.settle_unguarded(path.as_ref())?;
+    let mut settings = options.settle_unguarded(path.as_ref())?;
     let path = &settings.path;
     if !settings.fencing.is_set() {
         let help = "say how to fence: with --fence-disk, --fence-command or --fence-agent";
@@ -52,12 +50,23 @@ pub fn fence(path: impl AsRef<Path>, host: &str, options: &Options) -> Result<Ve
         watch.slots().filter_map(|it| member(&watch, it)).collect();
     let targets: Vec<_> = members.iter().filter(|(id, _)| slots.contains(&id.slot)).collect();
     if targets.is_empty() {
-        return Ok(Vec::new());
+        return match illegible(&watch, host, &slots) {
+            Some(slot) => Err(FenceError::Illegible { space: path.clone(), slot }.into()),
+            None => Ok(Vec::new()),
+        };
     }
 
+    // Registering reserves a disk, which shuts out every machine that has no key there. So it
+    // comes only once the disks are known to be the host's.
+    if targets.iter().all(|(_, profile)| profile.fencing.disks == 0) {
+        settings.fencing.disks.clear();
+    }
+    let me =
+        Profile { name: settings.host, fencing: settings.fencing.means()?, ..Profile::default() };
+    let fences = plan(&me, &targets)?;
     let fencer = Fencer::arm(&settings.fencing, path, &superblock, &[])?;
-    let me = Profile { name: settings.host, fencing: fencer.published, ..Profile::default() };
-    let done = strike(&fencer, &me, &targets);
+    let strike = |fence: Fence| fencer.fence(&fence, &|| Ok(())).map(|proof| (fence, proof));
+    let done: Result<Vec<(Fence, Proof)>> = fences.into_iter().map(strike).collect();
     fencer.retire();
     let done = done?;
 
@@ -96,12 +105,15 @@ fn member(watch: &Watch<'_>, slot: Slot) -> Option<(HostId, Profile)> {
         .then(|| (HostId { slot, generation: heartbeat.generation }, heartbeat.profile.clone()))
 }
 
-/// Does to each machine, once, all that the fencer can.
-fn strike(
-    fencer: &Fencer,
-    me: &Profile,
-    targets: &[&(HostId, Profile)],
-) -> Result<Vec<(Fence, Proof)>> {
+/// A damaged heartbeat that `host` may stand for. It could have had any name.
+fn illegible(watch: &Watch<'_>, host: &str, slots: &[Slot]) -> Option<Slot> {
+    let number = host.trim_start_matches("slot:").parse().ok().filter(|it| slots == [*it]);
+    let mut suspects = watch.slots().filter(|&slot| number.is_none_or(|it: Slot| it == slot));
+    suspects.find(|&slot| watch.roster.standing(slot) == Standing::Damaged)
+}
+
+/// For each machine, once, all that `me` can do to it.
+fn plan(me: &Profile, targets: &[&(HostId, Profile)]) -> Result<Vec<Fence>> {
     let mut fences: Vec<Fence> = Vec::new();
     for (host, profile) in targets {
         let disks = if me.fencing.disks == 0 { 0 } else { profile.fencing.disks };
@@ -115,7 +127,7 @@ fn strike(
             fences.push(fence);
         }
     }
-    fences.into_iter().map(|it| fencer.fence(&it, &|| Ok(())).map(|proof| (it, proof))).collect()
+    Ok(fences)
 }
 
 /// A command that powered off the wrong machine would give this one's locks two holders.
@@ -131,11 +143,17 @@ fn confirm(watch: &mut Watch<'_>, struck: &[(Fence, Proof)]) -> Result<()> {
     if before.is_empty() {
         return Ok(());
     }
-    std::thread::sleep(watch.superblock.timings.beat * BEATS_TO_CONFIRM);
-    watch.look()?;
-    match before.into_iter().find(|(fence, before)| pulse(watch, fence.host) > *before) {
-        Some((fence, _)) => Err(FenceError::StillAlive { host: name_of(fence) }.into()),
-        None => Ok(()),
+    let slots: Vec<Slot> = before.iter().map(|(fence, _)| fence.host.slot).collect();
+    let end = clock::now() + on_trust(watch, &slots);
+    loop {
+        std::thread::sleep(watch.superblock.timings.beat / 2);
+        let is_last = clock::now() >= end;
+        watch.look()?;
+        match before.iter().find(|(fence, before)| pulse(watch, fence.host) > *before) {
+            Some((fence, _)) => return Err(FenceError::StillAlive { host: name_of(fence) }.into()),
+            None if is_last => return Ok(()),
+            None => {}
+        }
     }
 }
 

@@ -136,7 +136,7 @@ fn traces(
 
 /// How long the hosts of `slots` may be silent while they run. One that pulses every beat may
 /// slow down at any moment, and one that beats by network seldom pulses at all.
-fn on_trust(watch: &Watch<'_>, slots: &[Slot]) -> Duration {
+pub(super) fn on_trust(watch: &Watch<'_>, slots: &[Slot]) -> Duration {
     let timings = &watch.superblock.timings;
     let mut heartbeats = slots.iter().filter_map(|&slot| watch.roster.heartbeat(slot));
     let is_off_disk = heartbeats.any(|it| it.pace.channel == Channel::Network);

@@ -60,6 +60,14 @@ pub enum FenceError {
     )]
     Hindered { host: String, why: Hindrance },
 
+    /// The host's name and key are in its heartbeat.
+    #[error(
+        "cannot fence the host in slot {slot}, which may have holders: its heartbeat is damaged\n\
+         help: a running host mends that within a beat; otherwise power its machine off by hand, \
+         and run `hylock forget {space:?} slot:{slot}`"
+    )]
+    Illegible { space: PathBuf, slot: Slot },
+
     /// The command succeeded, but not against the right machine.
     #[error(
         "the fence command says that {host:?} is off, but its heartbeat still moves\n\

@@ -64,10 +64,13 @@ impl Keys {
         }
     }
 
-    /// Equal for the same disks, and never 0.
     pub fn digest(&self) -> u32 {
-        let wwids: Vec<&str> = self.units.iter().map(|unit| &*unit.wwid).collect();
-        (u32::from_le_bytes(short_digest(wwids.join("\0").as_bytes())) & Fencing::DISKS_MAX).max(1)
+        digest(&self.units)
+    }
+
+    /// What [`Keys::digest`] would be. It sends the disks no command.
+    pub fn digest_of(disks: &[PathBuf]) -> Result<u32> {
+        open_all(disks).map(|units| digest(&units))
     }
 
     pub fn is_any_gone(&self) -> bool {
@@ -91,6 +94,12 @@ impl Keys {
             if is_shut_out && may_fence { Ok(()) } else { Err(refused(Refusal::Conflict)) }
         })
     }
+}
+
+/// Equal for the same disks, and never 0.
+fn digest(units: &[Unit]) -> u32 {
+    let wwids: Vec<&str> = units.iter().map(|unit| &*unit.wwid).collect();
+    (u32::from_le_bytes(short_digest(wwids.join("\0").as_bytes())) & Fencing::DISKS_MAX).max(1)
 }
 
 fn open_all(disks: &[PathBuf]) -> Result<Vec<Unit>> {

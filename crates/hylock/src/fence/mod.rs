@@ -81,6 +81,12 @@ impl Fencing {
         }
     }
 
+    /// What a fencer with these settings would publish. It changes no disk.
+    pub(crate) fn means(&self) -> Result<format::Fencing> {
+        let disks = if self.disks.is_empty() { 0 } else { Keys::digest_of(&self.disks)? };
+        Ok(format::Fencing { boot: this_boot()?, disks, by_command: self.has_command() })
+    }
+
     /// Also refuses a name that could not safely be handed to the command.
     pub(crate) fn check_for(&self, host: &[u8]) -> Result<()> {
         self.check()?;

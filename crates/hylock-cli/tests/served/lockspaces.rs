@@ -2,8 +2,10 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::process::Command;
 
 use hylock::Mode::Exclusive;
+use hylock::disk::{Access, Buffer, Disk};
 use hylock::{Error, FormatOptions, Lapse};
 use hylock_core::format::SlotState;
 
@@ -74,6 +76,43 @@ fn a_configured_lockspace_is_joined_once_it_is_there_and_again_after_a_lapse() {
     wait_until("it has joined", || is_member(1));
     rig.condemn(&rig.host("ada"));
     wait_until("it has joined again", || is_member(2));
+}
+
+#[test]
+fn a_daemon_that_has_found_two_copies_stays_out_until_it_is_reloaded() {
+    let (rig, copy) = (Rig::new(), Rig::unformatted());
+    let listing = |rig: &Rig| format!("[[lockspace]]\npath = {:?}", rig.path);
+    let ada = rig.machines.start("ada", &listing(&rig));
+    let adas = rig.host("ada").lock("job", Exclusive).unwrap();
+    let paused = ada.pause();
+    fs::copy(&rig.path, &copy.path).unwrap();
+    drop(paused);
+    let bob = copy.machines.start("bob", &listing(&copy));
+    let space = copy.host("bob");
+    let bobs = space.lock("other", Exclusive).unwrap();
+
+    // Now each disk has both keys, as if it had been copied while both ran.
+    let slot = space.host_id().unwrap().slot;
+    let write = copy.heartbeat(slot).write(&rig.superblock().layout(), slot);
+    let disk = Disk::open(&rig.path, Access::Write).unwrap();
+    disk.perform(&write, &mut Buffer::default()).unwrap();
+    let (name, side, daemon, loss) = eventually("one of them stops", || {
+        drop(space.lock_timeout("job", Exclusive, MOMENT));
+        let sides = [("ada", &rig, &ada, &adas), ("bob", &copy, &bob, &bobs)];
+        let mut sides = sides.into_iter();
+        sides.find_map(|(name, side, daemon, lock)| Some((name, side, daemon, lock.check().err()?)))
+    });
+    assert!(matches!(loss, Error::Lost(Lapse::Diverged)), "{loss}");
+    let open = || side.options(name).open(&side.path);
+    assert_fails!(open(), Error::Daemon { cause, .. } if cause.contains("different copies"));
+
+    drop((adas, bobs));
+    eventually("a reload", || {
+        let mut reload = Command::new(env!("CARGO_BIN_EXE_hylock"));
+        reload.args(["reload", "--socket"]).arg(daemon.socket());
+        reload.output().unwrap().status.success().then_some(())
+    });
+    open().unwrap();
 }
 
 #[test]

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use hylock::client::wire::Failure;
+use hylock::disk::Identity;
+use hylock_core::Uuid;
 use rustix::process::{Resource, Rlimit, geteuid, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +55,9 @@ pub(super) struct Ledger {
     own_user: User,
     #[serde(with = "hylock_core::saved::pairs")]
     counts: BTreeMap<(Account, Item), u32>,
+    /// Lockspaces of which another copy is in use. A reload is the operator's word that it is not.
+    #[serde(skip)]
+    pub barred: Vec<(Identity, Uuid)>,
 }
 
 impl Ledger {

@@ -96,6 +96,9 @@ impl State {
         };
         let outcome = match self.spaces.iter().find(|(_, space)| is_same(space)) {
             _ if self.listener.is_none() => Err(Failure::Lost(Lapse::DaemonLost)),
+            _ if self.ledger.barred.contains(&(identity, place.superblock().uuid)) => {
+                Err(diverged())
+            }
             Some((&key, _)) => Ok(key),
             None => match self.ledger.charge(user, Item::Lockspace) {
                 Ok(()) => return Ok(self.add_space(user, identity, place)),
@@ -244,14 +247,22 @@ impl State {
             Event::Answer(handle, answer) => return self.hear_answer(key, handle, answer),
             Event::Wanted(handle, demand) => return self.hear_demand(key, handle, demand),
             Event::WaitingForSlot if is_joining => host.standing = Standing::WaitingForSlot,
-            Event::Joined(me) if is_joining => host.standing = Standing::Member(me),
+            Event::Joined(me) if is_joining => {
+                host.standing = Standing::Member(me);
+                let pins = self.pins.values_mut().filter(|pin| pin.space == Some(space));
+                pins.for_each(|pin| pin.complaint.clear());
+            }
             Event::WaitingForSlot | Event::Joined(_) => {}
             Event::Lapsed(why) => {
                 host.standing = Standing::Lapsed;
                 for session in host.sessions.clone() {
                     self.tell(session, &Tell::Lapsed(why));
                 }
-                if is_joining || why == Lapse::SpaceReplaced {
+                if why == Lapse::Diverged {
+                    let Space { identity, place, .. } = &self.spaces[&space];
+                    self.ledger.barred.push((*identity, place.superblock().uuid));
+                    self.give_up_on(space, diverged());
+                } else if is_joining || why == Lapse::SpaceReplaced {
                     self.give_up_on(space, Failure::Lost(why));
                 }
             }
@@ -330,6 +341,7 @@ impl State {
         let Some(pin) = self.pins.get_mut(path) else { return };
         let complaint = match failure {
             Failure::Other(cause) => cause,
+            Failure::Lost(why) => why.to_string(),
             failure => failure.into_error(&self.socket, path).to_string(),
         };
         if pin.complaint != complaint {
@@ -339,6 +351,14 @@ impl State {
         let due = pin.due;
         self.tick_by(due);
     }
+}
+
+/// A new host on this copy would break those on the other, and take their locks.
+fn diverged() -> Failure {
+    Failure::Other(format!(
+        "{}\nhelp: see that every host's path leads to the same storage, and then run `hylock reload`",
+        Lapse::Diverged
+    ))
 }
 
 impl Host {

@@ -50,6 +50,8 @@ impl Ladder {
     /// longest timeout lets the machine stand still longest, as it may while it is migrated.
     pub fn choose(&self, now: Instant, limit: Instant, reset_at: Instant) -> Option<Rung> {
         match self.0.iter().rfind(|rung| now + rung.span() <= limit) {
+            // One that has never been petted may be running all the same.
+            Some(&rung) if reset_at == Instant::NEVER => Some(rung),
             Some(&rung) => (now + rung.span() > reset_at || reset_at > limit).then_some(rung),
             // A lease that was cut short gets as early a reset as can be had.
             None => (now + self.shortest() < reset_at).then_some(self.0[0]),
@@ -99,6 +101,12 @@ mod tests {
         assert_eq!(taken(5000, 8000), Some(4));
         assert_eq!(taken(1000, 8000), Some(2));
         assert_eq!(taken(1000, 1500), None);
+    }
+
+    #[test]
+    fn a_device_that_cannot_be_stopped_is_petted_before_any_host_has_joined() {
+        let rung = ladder(&[2, 60]).choose(at(0), Instant::NEVER, Instant::NEVER);
+        assert_eq!(rung.map(|it| it.taken), Some(60));
     }
 
     #[test]

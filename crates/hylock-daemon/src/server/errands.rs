@@ -19,6 +19,9 @@ pub(super) const DAEMON: User = 0;
 
 pub(super) type Opened = Result<(Identity, Place)>;
 
+/// A lockspace that is configured with a fence, and what its path led to, if it is open.
+type Fenced = (Lockspace, Option<Identity>);
+
 pub(super) struct Report {
     user: User,
     outcome: Outcome,
@@ -58,13 +61,18 @@ impl State {
         });
     }
 
+    fn list_fenced(&self) -> Vec<Fenced> {
+        let known = |path| Some(self.spaces.get(&self.pins.get(path)?.space?)?.identity);
+        self.fenced.iter().map(|space| (space.clone(), known(&space.path))).collect()
+    }
+
     pub(super) fn open_passed(&mut self, key: Key, user: User, fd: OwnedFd) -> Result<(), Failure> {
-        let (options, fenced) = (self.options.clone(), self.fenced.clone());
+        let (options, fenced) = (self.options.clone(), self.list_fenced());
         self.send_errand(user, move || Outcome::Opened(key, reopen(&options, &fenced, &fd.into())))
     }
 
     pub(super) fn open_pin(&mut self, path: PathBuf) -> Result<(), Failure> {
-        let (options, fenced) = (self.options.clone(), self.fenced.clone());
+        let (options, fenced) = (self.options.clone(), self.list_fenced());
         self.send_errand(DAEMON, move || {
             let opened =
                 Disk::open(&path, Access::Write).and_then(|disk| place(&options, &fenced, disk));
@@ -84,7 +92,7 @@ impl State {
 }
 
 /// Opens anew what a client has open, so that the client cannot change the daemon's flags.
-fn reopen(options: &Options, fenced: &[Lockspace], passed: &File) -> Opened {
+fn reopen(options: &Options, fenced: &[Fenced], passed: &File) -> Opened {
     let flags = fcntl_getfl(passed).map_err(|errno| Error::io("examine a descriptor", errno))?;
     // One that only names a file shows no access mode.
     if flags & OFlags::ACCMODE != OFlags::RDWR {
@@ -97,15 +105,44 @@ fn reopen(options: &Options, fenced: &[Lockspace], passed: &File) -> Opened {
     place(options, fenced, Disk::from(fd))
 }
 
-fn place(options: &Options, fenced: &[Lockspace], disk: Disk) -> Opened {
+fn place(options: &Options, fenced: &[Fenced], disk: Disk) -> Opened {
     let identity =
         Identity::of(disk.as_fd()).map_err(|error| Error::io("examine a file", error))?;
     // By whatever path a client has come, and even if it is here before the daemon itself.
-    let listed = fenced.iter().find(|space| disk.is_at(&space.path).unwrap_or(false));
+    let listed = suspects(fenced, identity).find(|it| disk.is_at(&it.path).unwrap_or(false));
     let fencing = listed.map(|space| space.fence.clone()).unwrap_or_default();
     Ok((identity, Place::new(&options.clone().fencing(fencing), disk)?))
 }
 
+/// Those that a disk may be. A look at a path on another file system would hang along with that.
+fn suspects(fenced: &[Fenced], disk: Identity) -> impl Iterator<Item = &Lockspace> {
+    let may_be = move |known: Option<Identity>| match (known, disk) {
+        (Some(Identity::File(there, _)), Identity::File(here, _)) => there == here,
+        (Some(Identity::File(..)), Identity::Device(_)) => false,
+        (Some(Identity::Device(_)) | None, _) => true,
+    };
+    fenced.iter().filter(move |(_, known)| may_be(*known)).map(|(space, _)| space)
+}
+
 fn link_to(fd: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn opening_a_lockspace_looks_at_no_open_one_on_another_file_system() {
+        let fenced = [
+            (Lockspace::at("same"), Some(Identity::File(1, 7))),
+            (Lockspace::at("other"), Some(Identity::File(2, 7))),
+            (Lockspace::at("unopened"), None),
+        ];
+        let paths = |disk| -> Vec<_> {
+            suspects(&fenced, disk).map(|space| space.path.to_str().unwrap()).collect()
+        };
+        assert_eq!(paths(Identity::File(1, 8)), ["same", "unopened"]);
+        assert_eq!(paths(Identity::Device(1)), ["unopened"]);
+    }
 }

@@ -3,10 +3,12 @@
 use std::process::{Command, Stdio};
 
 use hylock::Mode::{Exclusive, Shared};
+use hylock::client::wire::{Ask, Tell};
 use hylock::{Error, FormatOptions, Lapse, Options, Space};
+use rustix::process::{Signal, kill_process};
 
 use crate::machines::CHILDREN;
-use crate::raw::Raw;
+use crate::raw::{Raw, request};
 use crate::rig::*;
 
 fn pid_of_host(rig: &Rig, space: &Space) -> u32 {
@@ -167,6 +169,41 @@ fn a_second_daemon_does_not_take_the_first_ones_socket() {
     let output = second.arg("daemon").stdin(Stdio::null()).output().unwrap();
     assert!(String::from_utf8_lossy(&output.stderr).contains("already running"), "{output:?}");
     Raw::joined(&daemon, &rig.path).hold(1, "job");
+}
+
+#[test]
+fn a_socket_whose_path_is_too_long_is_refused_and_leaves_nothing() {
+    let rig = Rig::unformatted();
+    let mut daemon = Command::new(env!("CARGO_BIN_EXE_hylock"));
+    daemon.env_clear().env("HYLOCK_STATE_DIR", rig.folder.join("x".repeat(120)));
+    let output = daemon.args(["daemon", "--watchdog", "off"]).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("shorter --socket"), "{output:?}");
+    assert!(files_in(&rig.folder).is_empty());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_daemon_whose_guard_could_not_see_holders_does_not_start() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut daemon = Command::new("unshare");
+    daemon.args(["--pid", "--kill-child", "timeout", "60", env!("CARGO_BIN_EXE_hylock")]);
+    daemon.args(["daemon", "--watchdog", "off", "--state-dir"]).arg(folder.path());
+    let output = daemon.env_remove("HYLOCK_SOCKET").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("/proc does not show"), "{output:?}");
+}
+
+#[test]
+fn a_stop_that_waits_for_a_holder_sends_the_waiters_elsewhere() {
+    let rig = Rig::new();
+    let daemon = rig.machines.start("ada", "");
+    let [holder, waiter] = [(); 2].map(|()| Raw::joined(&daemon, &rig.path));
+    holder.hold(1, "job");
+    waiter.say(&[request(1, "job", Exclusive), Ask::Sync { id: 2 }]);
+    assert_eq!(waiter.hear(), Tell::Synced { id: 2 });
+    assert!(matches!(holder.hear(), Tell::Wanted { .. }));
+    kill_process(daemon.pid(), Signal::TERM).unwrap();
+    assert_eq!([holder.hear(), waiter.hear()], [(); 2].map(|()| Tell::Lapsed(Lapse::DaemonLost)));
+    assert_fails!(rig.host("bob").try_lock("job", Exclusive), Error::Busy);
 }
 
 #[test]

@@ -36,7 +36,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use hylock::disk::Disk;
-use hylock::guard::Board;
+use hylock::guard::{Board, Member};
 use hylock::{Error, Result, clock};
 use hylock_core::format::Superblock;
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -96,6 +96,8 @@ impl Guard {
         if !process::can_be_started() {
             return Err(io::Error::other("this program cannot act as a guard"));
         }
+        // With another namespace's `/proc`, it would take live holders for gone.
+        Member::this_process()?;
         resident::lock_memory();
         let shared = Arc::new(Shared {
             watchdog: watchdog.clone(),

@@ -69,15 +69,16 @@ impl State {
 
     /// The daemon is stopping.
     pub(super) fn end_every_holder(&mut self) {
-        let holders = self.sessions.iter().filter(|(_, session)| session.held > 0);
-        for (key, pid, deadly) in
-            holders.map(|(&key, it)| (key, it.pid, it.deadly)).collect::<Vec<_>>()
-        {
-            let pid = Pid::as_raw(pid);
-            match deadly {
+        for holder in self.sessions.values().filter(|session| session.held > 0) {
+            let pid = Pid::as_raw(holder.pid);
+            match holder.deadly {
                 0 => warn!(pid, "the stop waits for a holder to release its locks or to exit"),
                 _ => info!(pid, "the stop ends a holder"),
             }
+        }
+        // The others too: a grant may be on its way to one, and a waiter would only ask again.
+        let joined = self.sessions.iter().filter(|(_, session)| session.host.is_some());
+        for key in joined.map(|(&key, _)| key).collect::<Vec<_>>() {
             self.end_holder(key, Lapse::DaemonLost);
         }
     }

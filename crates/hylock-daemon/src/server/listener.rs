@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt, PermissionsExt};
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{SocketAddr, UnixListener};
 use std::path::Path;
 use std::time::Duration;
 
@@ -30,6 +30,9 @@ impl Listener {
     pub fn bind(path: &Path) -> Result<Listener> {
         let failed = |error| Error::io(format!("listen on {path:?}"), error);
         let refused = |cause: &str| Error::Daemon { socket: path.into(), cause: cause.into() };
+        SocketAddr::from_pathname(path).map_err(|_| {
+            refused("that path is too long for a socket\nhelp: name a shorter --socket")
+        })?;
         path.parent().map_or(Ok(()), fs::create_dir_all).map_err(failed)?;
         let mut opening = File::options();
         opening.create(true).append(true).mode(0o600).custom_flags(OFlags::NOFOLLOW.bits() as _);

@@ -79,7 +79,7 @@ fn a_configured_lockspace_is_joined_once_it_is_there_and_again_after_a_lapse() {
 }
 
 #[test]
-fn a_daemon_that_has_found_two_copies_stays_out_until_it_is_reloaded() {
+fn a_daemon_that_has_found_two_copies_stays_out_until_it_is_restarted() {
     let (rig, copy) = (Rig::new(), Rig::unformatted());
     let listing = |rig: &Rig| format!("[[lockspace]]\npath = {:?}", rig.path);
     let ada = rig.machines.start("ada", &listing(&rig));
@@ -112,6 +112,9 @@ fn a_daemon_that_has_found_two_copies_stays_out_until_it_is_reloaded() {
         reload.args(["reload", "--socket"]).arg(daemon.socket());
         reload.output().unwrap().status.success().then_some(())
     });
+    assert_fails!(open(), Error::Daemon { cause, .. } if cause.contains("different copies"));
+    daemon.kill();
+    daemon.restart();
     open().unwrap();
 }
 

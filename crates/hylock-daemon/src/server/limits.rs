@@ -55,8 +55,8 @@ pub(super) struct Ledger {
     own_user: User,
     #[serde(with = "hylock_core::saved::pairs")]
     counts: BTreeMap<(Account, Item), u32>,
-    /// Lockspaces of which another copy is in use. A reload is the operator's word that it is not.
-    #[serde(skip)]
+    /// Lockspaces of which another copy is in use. An upgrade must not join them either.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub barred: Vec<(Identity, Uuid)>,
 }
 

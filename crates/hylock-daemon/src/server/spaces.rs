@@ -356,7 +356,7 @@ impl State {
 /// A new host on this copy would break those on the other, and take their locks.
 fn diverged() -> Failure {
     Failure::Other(format!(
-        "{}\nhelp: see that every host's path leads to the same storage, and then run `hylock reload`",
+        "{}\nhelp: see that every host's path leads to the same storage, and then restart the daemon",
         Lapse::Diverged
     ))
 }

@@ -156,7 +156,8 @@ fn when_the_node_is_frozen_and_run_killed_the_kernel_ends_the_command() {
 #[test]
 fn a_suspended_run_wakes_to_end_the_command_if_its_node_is_killed_or_frozen() {
     for signal in [Signal::KILL, Signal::STOP] {
-        let scene = Scene::new(BRISK, true, STUBBORN);
+        // `run` has an eighth of grace between its node's fuse and its own.
+        let scene = Scene::new(&BRISK.replace("--grace 2s", "--grace 8s"), true, STUBBORN);
         kill_process_group(pid(scene.run.pid()), Signal::TSTP).unwrap();
         wait_until("run to stop", || is_stopped(pid(scene.run.pid())));
         scene.node.signal(signal);

@@ -63,6 +63,8 @@ pub fn main(arguments: Arguments, host: &HostOptions) -> anyhow::Result<ExitCode
     if only_checks {
         return report_valid(&source, &arrival.config);
     }
+    // Here it means "reload", and must under nohup(1) too.
+    hylock_sys::signal::set_ignored(Signal::HUP, false);
     let (signals, _) = SignalFd::divert(&[Signal::INT, Signal::TERM, Signal::HUP])?;
     log::start_queued(arrival.config.log)?;
     let outcome = serve(&source, arrival, &signals);

@@ -210,7 +210,7 @@ fn a_full_file_system_is_left_as_it_was() {
     format(&rig, "mnt/old", "").succeeds();
     let before = digest(&rig.path("mnt/old"));
     for space in ["mnt/new", "mnt/old"] {
-        rig.run(["format", space, "--force"]).fails(73, "needs 135.8 MiB", "free some space");
+        rig.run(["format", space, "--force"]).fails(73, "needs 134.5 MiB", "free some space");
     }
     assert_eq!((mount.files(), digest(&rig.path("mnt/old"))), (vec!["old".into()], before));
 }

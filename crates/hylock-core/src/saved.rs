@@ -8,7 +8,7 @@
 
 use std::io::Write;
 
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// Why saved state cannot be taken over.
@@ -37,7 +37,8 @@ pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
     let state = serde_ignored::deserialize(&mut reader, |path| {
         unknown.get_or_insert_with(|| path.to_string());
     })?;
-    match (unknown, IgnoredAny::deserialize(&mut reader)) {
+    // A number, as a list that was cut short would also end at a marker.
+    match (unknown, u8::deserialize(&mut reader)) {
         (Some(path), _) => Err(Unreadable::Unknown(path)),
         (None, Err(rmp_serde::decode::Error::InvalidMarkerRead(_))) => Ok(state),
         (None, _) => Err(Unreadable::Trailing),

@@ -207,7 +207,8 @@ fn is_ignored(signal: Signal) -> bool {
     action.sa_sigaction == libc::SIG_IGN
 }
 
-fn set_ignored(signal: Signal, is_ignored: bool) {
+/// Has this process ignore a signal, or take its default action.
+pub fn set_ignored(signal: Signal, is_ignored: bool) {
     let disposition = if is_ignored { libc::SIG_IGN } else { libc::SIG_DFL };
     // SAFETY: neither disposition runs any code.
     unsafe { libc::signal(signal.as_raw(), disposition) };

@@ -247,7 +247,8 @@ impl Lock {
     /// let writer = std::thread::spawn(move || space.lock("index", Mode::Exclusive).map(drop));
     /// cached.wait_wanted()?;
     /// drop(cached);
-    /// # writer.join().unwrap()
+    /// # writer.join().unwrap()?;
+    /// # Ok::<(), hylock::Error>(())
     /// ```
     pub fn is_wanted(&self) -> bool {
         self.hold.has_demand(Demand::Waiting)

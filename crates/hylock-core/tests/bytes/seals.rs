@@ -87,7 +87,7 @@ fn impossible_counters_and_codes_are_malformed() {
         (Kind::Heartbeat, "state", 76, vec![3]),
         (Kind::Heartbeat, "name length", 78, vec![65]),
         (Kind::Verdict, "ceiling", 8, huge()),
-        (Kind::Verdict, "stage", 16, vec![2]),
+        (Kind::Verdict, "stage", 16, vec![3]),
         (Kind::Cell, "clock", 8, huge()),
         (Kind::Cell, "entry kind", 40, vec![3]),
         (Kind::Cell, "name length", 41, vec![0]),

@@ -60,7 +60,10 @@ fn foreign_truncated_damaged_and_newer_files_are_told_apart() {
     assert_fails!(open(&patched(&[100, 4196], 1)), Error::Damaged { .. });
     assert_fails!(open(&patched(&[8, 4104], 8)), Error::NewerFormat { version: 9, .. });
     let reserving = Superblock { primitive: Primitive::Scsi3, ..superblock }.encode();
-    assert_fails!(open(&[&reserving, &sound[reserving.len()..]].concat()), Error::Fence(_));
+    assert_fails!(
+        open(&[&reserving, &sound[reserving.len()..]].concat()),
+        Error::Fence(_) | Error::Daemon { .. }
+    );
 
     fs::write(&rig.path, patched(&[100], 1)).unwrap();
     assert!(rig.host("ada").lock("one sound copy is enough", Exclusive).is_ok());

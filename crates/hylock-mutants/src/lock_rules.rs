@@ -122,11 +122,11 @@ pub const RULES: &[Rule] = &[
     ] },
     Rule { name: "grant-carries-value", edits: &[
         ("locks/asking.rs", "self.learn(cx, &facts);",
-            "let facts = if OFF { crate::Facts { value_token: 0, ..*facts } } else { *facts }; $"),
+            "let facts = if OFF { Box::new(crate::Facts { value_token: 0, ..*facts }) } else { facts }; $"),
     ] },
     Rule { name: "grant-carries-marks", edits: &[
         ("locks/asking.rs", "self.learn(cx, &facts);",
-            "let facts = if OFF { crate::Facts { dead: 0, ..*facts } } else { *facts }; $"),
+            "let facts = if OFF { Box::new(crate::Facts { dead: 0, ..*facts }) } else { facts }; $"),
     ] },
     Rule { name: "hold-outlasts-its-writes", edits: &[
         ("locks/holding.rs", ".take_if(|it| it.is_in_flight)",

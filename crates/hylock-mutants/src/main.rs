@@ -19,6 +19,9 @@ use clap::Parser;
 
 use edit::{Rule, VARIABLE};
 
+/// The status of timeout(1), which cargo passes on.
+const TIMED_OUT: i32 = 124;
+
 /// Takes each rule out of hylock's protocol in turn, and demands that the simulator notices.
 #[derive(Parser)]
 struct Args {
@@ -113,14 +116,20 @@ impl Copy {
     }
 
     fn failing_story(&self, rule: &str) -> Result<Option<String>> {
-        let output = self.cargo("test").args(["--test", "stories"]).env(VARIABLE, rule).output()?;
+        // Without a rule of progress, a story may never end.
+        let limit = "target.'cfg(unix)'.runner='timeout 45'";
+        let mut stories = self.cargo("test");
+        stories.args(["--test", "stories", "--config", limit]).env(VARIABLE, rule);
+        let output = stories.output()?;
         // The line after each panic says why.
         let lines: Vec<String> = lines(&output).collect();
         let failures = lines.windows(2).filter_map(|pair| {
             let story = pair[0].strip_prefix("thread '")?.split('\'').next()?;
             Some(format!("story {story} failed: {}", pair[1]))
         });
-        let failure = failures.min_by_key(|it| !is_unsafe(it));
+        let endless =
+            (output.status.code() == Some(TIMED_OUT)).then(|| "a story never ends".into());
+        let failure = failures.min_by_key(|it| !is_unsafe(it)).or(endless);
         ensure!(failure.is_some() || output.status.success(), "the stories did not run");
         Ok(failure)
     }

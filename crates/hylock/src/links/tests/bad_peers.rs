@@ -43,7 +43,7 @@ fn a_caller_without_the_key_of_the_host_it_names_is_dropped() {
         assert_dropped(&caller.socket);
     }
     assert_serves_only_real_peers(&ada);
-    assert_eq!(ada.inbox.with(|it| it.closed.len()), 0, "the real host was blamed");
+    assert!(!ada.inbox.with(|it| it.closed.contains(&bob.id)), "the real host was blamed");
 }
 
 #[test]

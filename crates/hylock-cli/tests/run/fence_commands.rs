@@ -65,8 +65,10 @@ fn a_host_whose_guard_stopped_it_is_not_fenced() {
     let rig = Rig::formatted(PATIENT);
     let run = rig.hold("ada", RELIES);
     kill_process(node_of(&run).pid, Signal::KILL).unwrap();
-    assert_eq!(finish(&mut heir(&rig, &["--fence-command", COMMAND])).succeeds().stdout, "1");
+    wait_until("its slot to be marked", || ada(&rig)["state"] == "stopped");
+    // First, as the heir may take that slot.
     let said = rig.run(["fence", SPACE, "ada", "--fence-command", COMMAND]).succeeds().stdout;
+    assert_eq!(finish(&mut heir(&rig, &["--fence-command", COMMAND])).succeeds().stdout, "1");
     assert!(said.starts_with("Nothing to fence") && calls(&rig).is_empty(), "{said}");
 }
 

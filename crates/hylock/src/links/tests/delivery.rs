@@ -30,7 +30,7 @@ fn corked_messages_wait_for_the_outermost_cork() {
     assert!(is_held_back());
     drop(outer);
     assert!(!is_held_back());
-    assert!(bob.numbers(3).ends_with(&[1, 2, 3]));
+    assert_eq!(bob.numbers(4), [0, 1, 2, 3]);
 }
 
 #[test]

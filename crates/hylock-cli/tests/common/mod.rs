@@ -46,7 +46,9 @@ pub struct Rig {
 impl Rig {
     /// With no lockspace. It lies in the build folder, since /tmp may lack direct I/O.
     pub fn empty() -> Rig {
-        Rig::within(env!("CARGO_TARGET_TMPDIR"))
+        // A socket's path has room for 107 bytes, and daemons put theirs two folders down.
+        let build = env!("CARGO_TARGET_TMPDIR");
+        Rig::within(if build.len() <= 55 { build } else { "/var/tmp" })
     }
 
     pub fn within(parent: &str) -> Rig {

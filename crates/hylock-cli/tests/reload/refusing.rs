@@ -58,7 +58,7 @@ fn a_bad_binary_is_refused() {
     for (script, cause) in [
         ("kill -KILL $$", "SIGKILL"),
         (r"printf '\033[2J\377'; exit", r#"it said "\u{1b}[2J"#),
-        ("exec yes", r#"it said "y\ny\n"#),
+        ("exec yes 2>/dev/null", r#"it said "y\ny\n"#),
         ("exec yes >&2", r#"it said "y\ny\n"#),
         ("has_state && exit 3", "exit status: 3"),
         // It passes both probes, and then the exec fails.

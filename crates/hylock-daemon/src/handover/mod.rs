@@ -2,7 +2,7 @@
 //!
 //! | Step | Clients | If it fails |
 //! |---|---|---|
-//! | Rehearse: the binary, as a [probe], checks the configuration | are served | nothing has changed |
+//! | Rehearse: the binary, as a probe, checks the configuration | are served | nothing has changed |
 //! | Suspend: I/O returns, and every host is stopped | wait | the hosts go on |
 //! | Prove: another probe reads the whole state | wait | the hosts go on |
 //! | Exec that same open file | wait | the hosts go on |

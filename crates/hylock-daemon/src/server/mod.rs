@@ -1,10 +1,10 @@
 //! The daemon's server: many clients on one socket, and one host for each of their lockspaces.
 //!
-//! All that it knows is one [`State`] under one mutex, which comes before any node's. Hosts and
-//! errands leave [`Mail`], and whichever thread finds the mutex free delivers it. So a grant goes
+//! All that it knows is one `State` under one mutex, which comes before any node's. Hosts and
+//! errands leave `Mail`, and whichever thread finds the mutex free delivers it. So a grant goes
 //! from the thread that caused it straight to the client's socket, and no pulse waits for a client.
 //!
-//! Nothing under the mutex blocks or touches storage: that is what [errands] are for.
+//! Nothing under the mutex blocks or touches storage: that is what `errands` are for.
 
 mod connections;
 mod errands;

@@ -4,7 +4,8 @@ use std::path::Path;
 use std::process::{Command, Output};
 
 fn bench(arguments: &[&str]) -> (Output, String) {
-    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    // Not in the build folder, whose path may be too long for a socket.
+    let folder = tempfile::tempdir_in("/var/tmp").unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_hylock-bench"));
     command.env("PATH", folder.path()).env_remove("CARGO");
     let output = command.arg("--dir").arg(folder.path()).args(arguments).output().unwrap();

@@ -17,10 +17,15 @@ pub struct Daemon {
 impl Daemon {
     /// Starts what `command` has been set up for, and waits until it serves.
     pub fn start(command: &mut Command) -> Daemon {
+        Daemon::start_with(command, &[])
+    }
+
+    /// The same, with options of `hylock daemon`.
+    pub fn start_with(command: &mut Command, options: &[&str]) -> Daemon {
         let mut variables = command.get_envs();
         let folder = variables.find(|(name, _)| *name == "HYLOCK_STATE_DIR").and_then(|it| it.1);
         let socket = std::path::Path::new(folder.unwrap()).join("hylock.sock");
-        let running = start(command.arg("daemon"));
+        let running = start(command.arg("daemon").args(options));
         let process = Member::read(Pid::from_child(&running.child)).unwrap();
         wait_until("the daemon to listen", || UnixStream::connect(&socket).is_ok());
         Daemon { running, process }

@@ -10,6 +10,7 @@ mod exit;
 mod fence;
 mod forget;
 mod format;
+mod generate;
 mod host_options;
 mod interrupt;
 mod log;
@@ -66,6 +67,7 @@ enum Command {
     Daemon(daemon::Arguments),
     Reload(reload::Arguments),
     Dump(dump::Arguments),
+    Generate(generate::Arguments),
 }
 
 // `run` forks, so no thread may start before a command does.
@@ -98,6 +100,7 @@ fn main() -> ExitCode {
         Command::Daemon(arguments) => daemon::main(arguments, &host),
         Command::Check(arguments) => check::main(arguments, &host),
         Command::Dump(arguments) => dump::main(arguments),
+        Command::Generate(arguments) => generate::main(arguments),
     };
     outcome.unwrap_or_else(|error| ExitCode::from(exit::report(&error)))
 }

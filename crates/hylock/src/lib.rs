@@ -35,6 +35,8 @@
 #![warn(missing_docs)]
 
 pub mod admin;
+#[doc(hidden)]
+pub mod binding;
 mod cancel;
 #[doc(hidden)]
 pub mod client;

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use hylock_core::{Demand, Ending, Grant, HostId, Lapse, Mode, Value};
 
+use crate::binding::{Lookout, meet};
 use crate::client::wire::Answer;
-use crate::latch::{block_for, block_on, race};
+use crate::latch::{block_for, block_on};
 use crate::membership::Hold;
 use crate::options::bounded;
 use crate::request::refused;
@@ -47,7 +48,7 @@ use crate::{Conversion, Error, Result, Space, journal_of};
 /// ```
 #[must_use = "the lock is released as soon as this is dropped"]
 pub struct Lock {
-    hold: Hold,
+    pub(crate) hold: Hold,
     name: Box<str>,
     grant: Grant,
     is_released: bool,
@@ -108,10 +109,7 @@ impl Lock {
     pub fn mode(&self) -> Mode {
         match self.open_call {
             // The conversion may or may not have happened by now.
-            Some(Change::Mode { mode, .. }) => {
-                let is_sure = |&sure: &Mode| mode.covers(sure) && self.grant.mode.covers(sure);
-                Mode::ALL.into_iter().rfind(is_sure).unwrap_or_default()
-            }
+            Some(Change::Mode { mode, .. }) => meet(mode, self.grant.mode),
             _ => self.grant.mode,
         }
     }
@@ -266,11 +264,7 @@ impl Lock {
 
     /// The same, without blocking. As with [`Lock::lost`], the future does not borrow the lock.
     pub fn wanted(&self) -> impl Future<Output = Result<()>> + Send + use<> {
-        let (lost, wanted) = (self.lost(), self.hold.demand(Demand::Waiting));
-        race(async { Err(lost.await) }, async {
-            wanted.await;
-            Ok(())
-        })
+        Lookout::of(self).wanted()
     }
 
     /// Releases the lock and waits until the hold is over, which takes a write if it

@@ -101,6 +101,7 @@ pub fn code_of(error: &Error) -> u8 {
         | Error::SectorSize { .. } => UNAVAILABLE,
         Error::Storage { .. } => IO,
         Error::Io { cause, .. } => code_of_io(cause),
+        Error::Fence(FenceError::NoMeans) => USAGE,
         Error::Fence(FenceError::Refused { .. }) => IO,
         Error::Fence(_) => UNAVAILABLE,
         Error::Admin(error) => code_of_admin(error),

@@ -88,6 +88,15 @@ fn one_damaged_superblock_is_survived_and_two_are_refused() {
 }
 
 #[test]
+fn a_lockspace_whose_superblocks_are_zeroed_is_called_damaged_and_not_foreign() {
+    let rig = Rig::new();
+    patch(rig.path(SPACE), 0, &[0; 8192]);
+    for command in [&["check"][..], &["check", "--repair"], &["status"], &["dump"]] {
+        rig.run(command.iter().chain([&SPACE])).fails(65, "both superblocks", "format --force");
+    }
+}
+
+#[test]
 fn a_name_past_the_limit_is_refused_before_joining() {
     let rig = Rig::new();
     let before = rig.fingerprint();

@@ -178,7 +178,7 @@ fn settings_that_could_not_fence_are_refused_before_joining() {
     ] {
         finish(&mut heir(&rig, options)).fails(code, cause, remedy);
     }
-    rig.run(["fence", SPACE, "ada"]).fails(64, "a fence", "--fence-disk");
+    rig.run(["fence", SPACE, "ada"]).fails(64, "how to fence", "--fence-disk");
     rig.run(["fence", SPACE, "ada", "--fence-command", "true"]).fails(68, "no host", "status");
     rig.run(["format", "new", "--primitive", "scsi3"]).fails(69, "not a block device", "whole");
     assert!(!rig.path("new").exists() && rig.host_states().is_empty());

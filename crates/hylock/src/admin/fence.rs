@@ -38,8 +38,7 @@ pub fn fence(path: impl AsRef<Path>, host: &str, options: &Options) -> Result<Ve
     let mut settings = options.settle_unguarded(path.as_ref())?;
     let path = &settings.path;
     if !settings.fencing.is_set() {
-        let help = "say how to fence: with --fence-disk, --fence-command or --fence-agent";
-        return Err(Error::BadSetting { name: "a fence", value: String::new(), help });
+        return Err(FenceError::NoMeans.into());
     }
     let disk = Disk::open(path, Access::Write)?;
     let superblock = table_superblock(&disk)?;

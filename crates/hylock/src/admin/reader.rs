@@ -6,6 +6,7 @@ use std::time::Duration;
 use hylock_core::Io;
 use hylock_core::format::{Arrangement, Superblock};
 
+use super::salvage::salvage;
 use crate::disk::{Buffer, Disk, OPENING_LENGTH};
 use crate::{Error, Result};
 
@@ -69,7 +70,13 @@ impl<'a> Reader<'a> {
 
 /// The description of the lockspace on `disk`, which must keep its locks in a table.
 pub(super) fn table_superblock(disk: &Disk) -> Result<Superblock> {
-    require_table(disk, disk.superblock()?)
+    match disk.superblock() {
+        // Superblocks that were overwritten look like other data, but the heartbeats do not.
+        Err(Error::Foreign { path }) if salvage(&mut Reader::new(disk)?)?.is_some() => {
+            Err(Error::Damaged { path })
+        }
+        found => require_table(disk, found?),
+    }
 }
 
 pub(super) fn require_table(disk: &Disk, superblock: Superblock) -> Result<Superblock> {

@@ -1,4 +1,4 @@
-//! Working out the shape of a lockspace that has lost both superblocks, for `dump` alone.
+//! Working out the shape of a lockspace that has lost both superblocks, but never to use it.
 //!
 //! Every sector names its lockspace and its address under a checksum, so a guess that decodes
 //! is right.

@@ -9,6 +9,14 @@ use hylock_core::{Hindrance, Slot};
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message explains its fields")]
 pub enum FenceError {
+    /// A host was to be fenced, but with no disk, command or agent.
+    #[error(
+        "nothing says how to fence the host\n\
+         help: give --fence-disk, --fence-command or --fence-agent; or, if its machine is already \
+         off, use `hylock forget`"
+    )]
+    NoMeans,
+
     /// The disk cannot do what is asked of it.
     #[error("cannot use reservations on {path:?}: {cause}\nhelp: {help}")]
     Unfit { path: PathBuf, cause: &'static str, help: &'static str },

@@ -2,6 +2,7 @@
 
 mod check;
 mod daemon;
+mod demo;
 mod doctor;
 mod dump;
 mod duration;
@@ -47,6 +48,7 @@ struct Arguments {
 
 const EXAMPLES: &str = "\
 Examples:
+  hylock demo
   hylock format /shared/jobs.locks
   hylock run /shared/jobs.locks nightly -- ./backup.sh
   hylock status /shared/jobs.locks";
@@ -68,6 +70,7 @@ enum Command {
     Reload(reload::Arguments),
     Dump(dump::Arguments),
     Generate(generate::Arguments),
+    Demo(demo::Arguments),
 }
 
 // `run` forks, so no thread may start before a command does.
@@ -79,8 +82,8 @@ fn main() -> ExitCode {
         Ok(arguments) => arguments,
         Err(error) => return exit::report_usage(&error),
     };
-    // The daemon starts a log of its own.
-    if !matches!(command, Command::Daemon(_))
+    // The daemon starts a log of its own, and the demo tells its own story.
+    if !matches!(command, Command::Daemon(_) | Command::Demo(_))
         && let Err(error) = log::start(matches!(&command, Command::Run(run) if run.verbose))
     {
         return ExitCode::from(exit::report(&error.into()));
@@ -101,6 +104,7 @@ fn main() -> ExitCode {
         Command::Check(arguments) => check::main(arguments, &host),
         Command::Dump(arguments) => dump::main(arguments),
         Command::Generate(arguments) => generate::main(arguments),
+        Command::Demo(arguments) => demo::main(arguments),
     };
     outcome.unwrap_or_else(|error| ExitCode::from(exit::report(&error)))
 }

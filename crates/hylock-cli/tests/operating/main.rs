@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod config;
+mod demo;
 mod log;
 mod metrics;
 mod support;

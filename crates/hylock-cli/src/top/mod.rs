@@ -9,7 +9,7 @@ use std::io::{self, IsTerminal};
 use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hylock_daemon::observatory::Lookout;
 use hylock_sys::signal::SignalFd;
@@ -26,7 +26,8 @@ use crate::lookout::{self, Proofs};
 use board::Board;
 use readers::Readers;
 
-/// How soon a new reading is shown.
+/// How soon a new reading is shown: at first, when the screen is empty, and from then on.
+const FIRST_TICK: Duration = Duration::from_millis(2);
 const TICK: Duration = Duration::from_millis(200);
 
 /// Show hosts, lease margins, holders, waiters and hand-off rates, live
@@ -123,11 +124,12 @@ fn show(
     loop {
         let readers = Readers::start(&spaces[shown], sockets, interval)?;
         let mut board = Board::new(&spaces[shown], (shown, spaces.len()), interval);
+        let began = Instant::now();
         let step = loop {
             readers.arrivals().for_each(|reading| board.take(reading));
             terminal.draw(|frame| screen::draw(frame, &mut board))?;
             // Anything else, such as a resize, needs only the next drawing.
-            if event::poll(TICK)?
+            if event::poll((began.elapsed() / 4).clamp(FIRST_TICK, TICK))?
                 && let Event::Key(key) = event::read()?
             {
                 match press(&mut board, key) {

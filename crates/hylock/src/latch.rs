@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use hylock_sys::signal::Mask;
 
+use crate::spin::{self, Attempt};
 use crate::{Error, Result};
 
 thread_local! {
@@ -122,11 +124,26 @@ pub(crate) async fn race<T>(first: impl Future<Output = T>, second: impl Future<
     .await
 }
 
-struct Unparker(Thread);
+struct Unparker {
+    thread: Thread,
+    is_woken: AtomicBool,
+}
+
+impl Unparker {
+    fn sleep(&self, timeout: Option<Duration>) {
+        spin::wait(|attempt| {
+            if attempt == Attempt::Sleep {
+                timeout.map_or_else(thread::park, thread::park_timeout);
+            }
+            self.is_woken.swap(false, SeqCst)
+        });
+    }
+}
 
 impl Wake for Unparker {
     fn wake(self: Arc<Self>) {
-        self.0.unpark();
+        self.is_woken.store(true, SeqCst);
+        self.thread.unpark();
     }
 }
 
@@ -145,16 +162,15 @@ pub(crate) fn block_for<T>(timeout: Duration, future: impl Future<Output = T>) -
         return Some(output);
     }
     let deadline = Instant::now().checked_add(timeout);
-    let waker = Waker::from(Arc::new(Unparker(thread::current())));
+    let unparker = Arc::new(Unparker { thread: thread::current(), is_woken: false.into() });
+    let waker = Waker::from(unparker.clone());
     loop {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             return Some(output);
         }
         match deadline {
-            Some(deadline) => {
-                thread::park_timeout(deadline.checked_duration_since(Instant::now())?)
-            }
-            None => thread::park(),
+            Some(at) => unparker.sleep(Some(at.checked_duration_since(Instant::now())?)),
+            None => unparker.sleep(None),
         }
     }
 }

@@ -64,6 +64,8 @@ mod peer;
 mod request;
 mod scsi;
 mod space;
+#[doc(hidden)]
+pub mod spin;
 mod state_folder;
 mod stats;
 

@@ -26,7 +26,7 @@ use hylock::client::wire::Tell;
 use hylock::disk::Disk;
 use hylock::guard::Tether;
 use hylock::hosting::{Cork, Event, HostKey, Sink, locked};
-use hylock::{Error, Options, Result, clock};
+use hylock::{Error, Options, Result, clock, spin};
 use hylock_core::Instant;
 use hylock_core::format::Superblock;
 use rustix::buffer::spare_capacity;
@@ -259,7 +259,10 @@ impl Server {
                 return wake;
             }
             let timeout = (due != Instant::NEVER).then(|| due - clock::now());
-            self.0.office.wait(&mut ready, timeout);
+            spin::wait(|attempt| {
+                self.0.office.wait(&mut ready, attempt.within(timeout));
+                !ready.is_empty()
+            });
         }
     }
 

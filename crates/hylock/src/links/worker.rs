@@ -17,6 +17,7 @@ use super::dialler::Dialler;
 use super::lobby::{Lobby, Progress};
 use super::wire::{self, Hello};
 use super::{Cork, Inbox, LISTENER, Shared, WAKER, lock};
+use crate::spin;
 
 /// Connections accepted before everyone else has a turn. Well under the lobby's room, so that each
 /// is heard before a flood can evict it.
@@ -73,8 +74,7 @@ impl Worker {
         let mut events = Events::with_capacity(256);
         let mut round = Vec::new();
         loop {
-            let timeout = self.timeout();
-            match self.poll.poll(&mut events, timeout) {
+            match self.wait(&mut events) {
                 Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::Interrupted => continue,
                 Err(error) => {
@@ -98,6 +98,15 @@ impl Worker {
             }
             self.handle_timers(now);
         }
+    }
+
+    fn wait(&mut self, events: &mut Events) -> io::Result<()> {
+        let (timeout, mut outcome) = (self.timeout(), Ok(()));
+        spin::wait(|attempt| {
+            outcome = self.poll.poll(events, attempt.within(timeout));
+            outcome.is_err() || !events.is_empty() || timeout == Some(Duration::ZERO)
+        });
+        outcome
     }
 
     fn timeout(&self) -> Option<Duration> {

@@ -49,6 +49,17 @@ impl Membership {
         either!(Self, self, (it) => &it.joined)
     }
 
+    /// Waits for that. Only a patient caller outwaits a daemon that does not answer.
+    pub async fn until_joined(&self, is_patient: bool) -> Result<HostId> {
+        let joined = async { self.joined().wait().await.clone() };
+        match self {
+            Membership::Served(client) if !is_patient => {
+                race(joined, async { Err(client.silent.wait().await.clone()) }).await
+            }
+            _ => joined.await,
+        }
+    }
+
     /// Why holders must stop.
     pub fn lost(&self) -> &Latch<Error> {
         either!(Self, self, (it) => &it.lost)

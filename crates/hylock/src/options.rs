@@ -124,6 +124,10 @@ impl Options {
         self.state_dir.clone().or_else(|| Some(variable("HYLOCK_STATE_DIR")?.into()))
     }
 
+    pub(crate) fn sockets_to_try(&self) -> Vec<PathBuf> {
+        if self.needs_own_host() { Vec::new() } else { self.sockets() }
+    }
+
     fn needs_own_host(&self) -> bool {
         self.shuns_daemon
             || self.journal.is_some()
@@ -297,7 +301,7 @@ impl Options {
             listen: or_variable(&self.listen, "HYLOCK_LISTEN", LISTEN_HELP, parse_address)?,
             uses_network: !no_network.unwrap_or(false),
             state_dir: self.chosen_state_dir().map(|dir| std::path::absolute(&dir).unwrap_or(dir)),
-            sockets: if self.needs_own_host() { Vec::new() } else { self.sockets() },
+            sockets: self.sockets_to_try(),
             overload: self.thresholds()?,
             journal: match self.journal.as_deref() {
                 Some([]) => {

@@ -138,7 +138,9 @@ impl<'a> Request<'a> {
             match membership.lock(order, asked.take()).await? {
                 Ok((hold, grant)) => return Ok(Lock::new(space, hold, order.name, grant)),
                 // Only a host that is leaving cancels a request that is still awaited.
-                Err(Refusal::NoLease | Refusal::Cancelled) => membership = space.rejoined().await?,
+                Err(Refusal::NoLease | Refusal::Cancelled) => {
+                    membership = space.rejoined(!order.is_try).await?
+                }
                 Err(refusal) => return Err(refused(refusal, order.name, order.mode)),
             }
         }

@@ -179,7 +179,7 @@ impl Space {
     }
 
     pub(crate) async fn first_join(&self) -> Result<()> {
-        self.joined(self.membership()?).await?;
+        self.joined(self.membership()?, self.settings().wait_for_slot).await?;
         self.0.waits_on_drop.store(true, Relaxed);
         Ok(())
     }
@@ -239,13 +239,13 @@ impl Space {
     }
 
     /// A host that has joined, to follow one that has just refused a request for lack of a lease.
-    pub(crate) async fn rejoined(&self) -> Result<Membership> {
-        self.joined(self.0.renewed()?).await
+    pub(crate) async fn rejoined(&self, is_patient: bool) -> Result<Membership> {
+        self.joined(self.0.renewed()?, is_patient).await
     }
 
-    async fn joined(&self, mut membership: Membership) -> Result<Membership> {
+    async fn joined(&self, mut membership: Membership, is_patient: bool) -> Result<Membership> {
         loop {
-            match membership.joined().wait().await.clone() {
+            match membership.until_joined(is_patient).await {
                 Ok(_) => return Ok(membership),
                 // Nothing was held, and nothing is wrong with the lockspace.
                 Err(Error::Lost(

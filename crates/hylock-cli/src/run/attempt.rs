@@ -9,6 +9,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Scope, Thread};
 use std::time::Duration;
 
+use hylock::client::Operator;
 use hylock::guard::{Instant, Leash, Minder};
 use hylock::{Error, Lapse, Lock, Result, Space, clock};
 use rustix::event::{EventfdFlags, eventfd};
@@ -23,6 +24,8 @@ use crate::exit;
 const FAIR_CHANCE: Duration = Duration::from_secs(1);
 /// A wait longer than this is explained, on a terminal.
 const NOTICEABLE: Duration = Duration::from_millis(200);
+/// How long after a timeout the daemon has to show that it runs.
+const PING_MAX: Duration = Duration::from_secs(5);
 
 pub enum Event {
     Granted(Grant),
@@ -238,6 +241,11 @@ impl Seeker<'_> {
     }
 
     fn fail(&self, error: Error) {
+        // A frozen daemon must not pass for a holder: `-E 0` would hide it for good.
+        let error = match error {
+            Error::TimedOut => Operator::ping(&self.plan.options, PING_MAX).err().unwrap_or(error),
+            _ => error,
+        };
         let conflict = match &error {
             // The node starts another attempt if it still wants the lock.
             Error::Cancelled | Error::Lost(Lapse::GuardLost) => return,

@@ -64,11 +64,15 @@ fn follow(
         if !lookout.has_more() {
             printer.print(&std::mem::take(&mut events))?;
         }
-        if let Ok(event) = lookout.event() {
-            events.push(event);
-            continue;
-        }
-        let gap = "the daemon has stopped or is reloading; events are missed until it is back";
+        let cause = match lookout.event() {
+            Ok(event) => {
+                events.push(event);
+                continue;
+            }
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => "does not answer",
+            Err(_) => "has stopped or is reloading",
+        };
+        let gap = format!("the daemon {cause}; events are missed until it is back");
         events.push(Event::saying("disconnected", gap));
         printer.print(&std::mem::take(&mut events))?;
         lookout = loop {

@@ -4,6 +4,7 @@
 mod common;
 mod config;
 mod demo;
+mod frozen;
 mod log;
 mod metrics;
 mod support;

@@ -27,19 +27,17 @@ impl Lookout {
 
     /// Starts to watch, and gives the first event. Nothing that happens later goes unmentioned.
     pub fn watch(socket: &Path, spaces: &[BorrowedFd<'_>]) -> io::Result<(Lookout, Event)> {
-        let (lookout, welcome) = Lookout::ask(socket, EVENTS, spaces)?;
-        lookout.0.get_ref().set_read_timeout(None)?;
-        Ok((lookout, welcome))
+        Lookout::ask(socket, EVENTS, spaces)
     }
 
-    /// Waits for the next event. It fails when the daemon stops or reloads.
+    /// Waits for the next event. It fails when the daemon stops, reloads or freezes.
     pub fn event(&mut self) -> io::Result<Event> {
         self.read()
     }
 
     /// Whether another event has arrived already.
     pub fn has_more(&self) -> bool {
-        self.0.buffer().contains(&b'\n')
+        self.0.buffer().trim_ascii_start().contains(&b'\n')
     }
 
     fn ask(socket: &Path, verb: u8, spaces: &[BorrowedFd<'_>]) -> io::Result<(Lookout, Event)> {
@@ -65,7 +63,13 @@ impl Lookout {
 
     fn read<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         let mut line = String::new();
-        match self.0.read_line(&mut line) {
+        let outcome = loop {
+            match self.0.read_line(&mut line) {
+                Ok(_) if line == "\n" => line.clear(),
+                outcome => break outcome,
+            }
+        };
+        match outcome {
             Ok(_) if line.ends_with('\n') => Ok(serde_json::from_str(&line)?),
             Ok(_) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it has hung up")),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {

@@ -1,6 +1,7 @@
 //! The operators' socket. A request is one byte, with a descriptor for each lockspace that the
 //! asker wants to see, which proves that it may read it. The answer is lines of JSON: an
-//! [`Event`] that welcomes or refuses, and then a snapshot or more events.
+//! [`Event`] that welcomes or refuses, and then a snapshot or more events. While there are
+//! none, empty lines show that the daemon runs.
 //!
 //! Each connection has a thread, since looking at a stranger's descriptor can hang.
 
@@ -35,6 +36,8 @@ const CONNECTIONS_MAX: usize = 16;
 const CONNECTIONS_PER_USER_MAX: usize = 4;
 /// How long a watcher with nothing to send rests.
 const REST: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+/// It sends an empty line after so many turns.
+const TURNS_A_LINE: u32 = 50;
 
 pub(super) fn is_trusted(user: Uid) -> bool {
     user.is_root() || user == geteuid()
@@ -125,15 +128,19 @@ fn answer(observatory: &Observatory, stream: &UnixStream, user: Uid) -> io::Resu
         EVENTS => {
             let subscription = observatory.hub.subscribe(scope);
             send(&mut out, &welcome)?;
-            loop {
+            for turn in (0..TURNS_A_LINE).cycle() {
+                if turn == 0 {
+                    writeln!(out)?;
+                }
                 let mut events = subscription.collect();
                 let was_idle = events.len() == 0;
                 events.try_for_each(|event| send(&mut out, &event))?;
                 out.flush()?;
                 if was_idle && poll(&mut [PollFd::new(stream, PollFlags::IN)], Some(&REST))? > 0 {
-                    return Ok(());
+                    break;
                 }
             }
+            Ok(())
         }
         _ => refuse(stream, "it does not know this request\nhelp: run `hylock reload`"),
     }

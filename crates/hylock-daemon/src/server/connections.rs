@@ -168,6 +168,10 @@ impl State {
                 })?;
                 self.open(key, user, pid, disk, wait_for_slot, minder);
             }
+            (_, Ask::Sync { id }) => {
+                self.deliver();
+                self.tell(key, &Tell::Synced { id });
+            }
             (_, Ask::Operate { verb, body }) if self.wakes.len() < CALLS_MAX => {
                 let is_trusted = self.ledger.is_trusted(user);
                 let call = Call { caller: key, is_trusted, verb: verb.into(), body: body.into() };

@@ -107,10 +107,6 @@ impl State {
             Ask::Release { id, ending, wants_answer } => {
                 self.release(key, id, ending, wants_answer)
             }
-            Ask::Sync { id } => {
-                self.deliver();
-                self.tell(key, &Tell::Synced { id });
-            }
             Ask::Peers { id } => {
                 let peers = self.hosted(key).map(|hosted| hosted.peers()).unwrap_or_default();
                 self.tell(key, &Tell::Peers { id, peers });
@@ -121,7 +117,7 @@ impl State {
                 self.tell(key, &Tell::Stats { id, stats });
             }
             Ask::Replaced => self.end_holder(key, Lapse::SpaceReplaced),
-            Ask::Hello { .. } | Ask::Open { .. } | Ask::Operate { .. } => {
+            Ask::Hello { .. } | Ask::Open { .. } | Ask::Sync { .. } | Ask::Operate { .. } => {
                 return Err(nonsense("it greeted twice"));
             }
         }

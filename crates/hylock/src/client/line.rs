@@ -37,6 +37,8 @@ pub(super) struct State {
     pub is_stalled: bool,
     /// The application has yet to be told so.
     pub is_waiting_for_slot: bool,
+    /// How many waits for the join have ended since the daemon last said anything.
+    pub silences: u32,
     /// The latest that the daemon gave.
     pub stats: Stats,
     /// What the listener waits for, if it has been changed.
@@ -96,6 +98,7 @@ impl<'a> Step<'a> {
 
     fn hear(&mut self, tell: Tell) {
         let client = self.client;
+        self.state.silences = 0;
         match tell {
             Tell::Failed { id, failure } => {
                 let error = failure.into_error(&client.socket_path, &client.site.settings.path);

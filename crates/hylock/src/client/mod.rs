@@ -56,6 +56,8 @@ pub(crate) struct Client {
     pub demands: Demands<Id>,
     /// How the attempt to join came out.
     pub joined: Latch<Result<HostId>>,
+    /// Set if the daemon stops answering before that.
+    pub silent: Latch<Error>,
     /// Why holders must stop.
     pub lost: Latch<Error>,
     /// Set once the daemon has been sent all that it needs, and the connection is shut.
@@ -82,6 +84,7 @@ impl Client {
             lease: OnceLock::new(),
             demands: Demands::default(),
             joined: Latch::default(),
+            silent: Latch::default(),
             lost: Latch::default(),
             ended: Latch::default(),
         });

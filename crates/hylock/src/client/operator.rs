@@ -2,12 +2,15 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::socket::{find, unwell};
-use super::wire::{self, Ask, Tell};
+use super::socket::{find, silent, unwell};
+use super::wire::{self, Ask, EVERYTHING, Tell};
 use crate::{Error, Options, Result};
+
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Sends requests whose verbs and bodies are the daemon's business, and takes their replies.
 #[derive(Debug)]
@@ -15,6 +18,8 @@ pub struct Operator {
     path: PathBuf,
     socket: OwnedFd,
     inbox: Vec<u8>,
+    /// How long [`Operator::receive`] waits for a daemon that says nothing.
+    pub patience: Duration,
 }
 
 impl Operator {
@@ -26,9 +31,23 @@ impl Operator {
                          help: start `hylock daemon`, or name its socket in HYLOCK_SOCKET";
             return Err(Error::Daemon { socket: sockets[0].clone(), cause: cause.into() });
         };
-        let operator = Operator { path: path.into(), socket, inbox: Vec::new() };
+        Ok(Operator::greet(path, socket))
+    }
+
+    fn greet(path: &Path, socket: OwnedFd) -> Operator {
+        let operator =
+            Operator { path: path.into(), socket, inbox: Vec::new(), patience: PATIENCE };
         operator.put(&Ask::Hello { version: wire::VERSION });
-        Ok(operator)
+        operator
+    }
+
+    /// Fails if `options` would join through a daemon, and that does not answer within `patience`.
+    pub fn ping(options: &Options, patience: Duration) -> Result<()> {
+        let sockets = options.sockets_to_try();
+        let Some((path, socket)) = find(&sockets)? else { return Ok(()) };
+        let operator = Operator { patience, ..Operator::greet(path, socket) };
+        operator.put(&Ask::Sync { id: EVERYTHING });
+        operator.wait(PollFlags::IN)
     }
 
     /// Where the daemon listens.
@@ -58,7 +77,7 @@ impl Operator {
                 Ok(None) => {}
                 _ => return Err(unwell(&self.path, "its answer makes no sense")),
             }
-            self.wait(PollFlags::IN);
+            self.wait(PollFlags::IN)?;
             if !wire::receive(self.socket.as_fd(), &mut self.inbox, &mut Vec::new()) {
                 return Ok(None);
             }
@@ -68,17 +87,20 @@ impl Operator {
     fn put(&self, ask: &Ask<'_>) {
         let mut outbox = Vec::new();
         wire::put(&mut outbox, ask);
-        while !outbox.is_empty() {
-            self.wait(PollFlags::OUT);
+        while !outbox.is_empty() && self.wait(PollFlags::OUT).is_ok() {
             if wire::send(self.socket.as_fd(), &mut outbox, None) == Err(rustix::io::Errno::PIPE) {
                 return;
             }
         }
     }
 
-    fn wait(&self, until: PollFlags) {
-        // After a failure the caller comes round again.
-        let _ = poll(&mut [PollFd::new(&self.socket, until)], None);
+    fn wait(&self, until: PollFlags) -> Result<()> {
+        let timeout = Timespec::try_from(self.patience).ok();
+        match poll(&mut [PollFd::new(&self.socket, until)], timeout.as_ref()) {
+            Ok(0) => Err(silent(&self.path)),
+            // After a failure the caller comes round again.
+            _ => Ok(()),
+        }
     }
 }
 

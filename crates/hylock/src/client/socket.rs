@@ -66,3 +66,8 @@ pub(super) fn unwell(socket: &Path, symptom: &str) -> Error {
     let cause = format!("{symptom}\nhelp: check that it is running, and read its log");
     Error::Daemon { socket: socket.into(), cause }
 }
+
+pub(super) fn silent(socket: &Path) -> Error {
+    let cause = "it does not answer\nhelp: if it has been stopped, send it SIGCONT; read its log";
+    Error::Daemon { socket: socket.into(), cause: cause.into() }
+}

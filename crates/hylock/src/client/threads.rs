@@ -14,14 +14,18 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
 
-use super::Client;
-use super::wire::Ask;
+use super::socket::silent;
+use super::wire::{Ask, EVERYTHING};
+use super::{Client, PATIENCE};
 use crate::disk::{Access, Disk};
 use crate::latch::{block_for, locked, race};
-use crate::{Error, clock};
+use crate::{Error, clock, spin};
 
 /// A daemon that is running gets to say why its lease ran out, in this part of a grace.
 const EXPLAINING: u32 = 32;
+/// A daemon is silent once it has said nothing for this many times [`PATIENCE`]. Counting, unlike
+/// the clock, does not blame it for a pause of this process.
+const SILENCES_MAX: u32 = 10;
 
 pub(super) struct Ears {
     /// The listener's.
@@ -106,9 +110,11 @@ impl Client {
         let watched = if locked(&self.state).is_down { 1 } else { 2 };
         let mut fds = [&bell.fd, &self.socket].map(|fd| PollFd::new(fd, PollFlags::IN));
         if bell.state.compare_exchange(AWAKE, ASLEEP, SeqCst, SeqCst).is_ok() {
-            let timeout = timeout.and_then(|it| Timespec::try_from(it).ok());
-            // After a failure nothing is ready, and the caller comes round again.
-            let _ = poll(&mut fds[..watched], timeout.as_ref());
+            spin::wait(|attempt| {
+                let timeout = attempt.within(timeout).and_then(|it| Timespec::try_from(it).ok());
+                // After a failure nothing is ready, and the caller comes round again.
+                poll(&mut fds[..watched], timeout.as_ref()) != Ok(0)
+            });
             bell.state.store(AWAKE, SeqCst);
         }
         if !fds[0].revents().is_empty() {
@@ -169,6 +175,7 @@ impl Client {
         self.step(|step| step.open(disk.as_fd()));
         let over =
             || race(async { _ = self.lost.wait().await }, async { _ = self.ended.wait().await });
+        self.await_join();
         while block_for(superblock.timings.beat, over()).is_none() {
             // The daemon knows the file by another path, which may still lead to it.
             if let Ok(false) = disk.is_at(disk.path()) {
@@ -177,6 +184,20 @@ impl Client {
                     step.lose(Error::Lost(Lapse::SpaceReplaced));
                 });
             }
+        }
+    }
+
+    /// Until there is a lease to watch, only a question tells a frozen daemon from a slow join.
+    fn await_join(&self) {
+        while block_for(PATIENCE, self.joined.wait()).is_none() {
+            self.step(|step| {
+                step.state.silences += 1;
+                match step.state.silences {
+                    1 => step.ask(&Ask::Sync { id: EVERYTHING }),
+                    SILENCES_MAX => step.wakers.extend(self.silent.set(silent(&self.socket_path))),
+                    _ => {}
+                }
+            });
         }
     }
 }

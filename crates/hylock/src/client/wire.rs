@@ -60,7 +60,7 @@ pub enum Ask<'a> {
     Withdraw { id: Id },
     /// Ends a hold.
     Release { id: Id, ending: Ending, wants_answer: bool },
-    /// Answered by `Synced`, after all that earlier messages led to at once.
+    /// Answered by `Synced`, after all that earlier messages led to at once. It needs no `Open`.
     Sync { id: Id },
     /// Answered by `Peers`.
     Peers { id: Id },

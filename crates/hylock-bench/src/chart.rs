@@ -59,7 +59,8 @@ fn draw_panel(out: &mut String, rows: &[Row]) -> Result {
         )?;
     }
     for (index, row) in rows.iter().enumerate() {
-        let colour = if ["library", "daemon"].contains(&row.system) { "#1560bd" } else { "#555" };
+        let colour =
+            if ["library", "daemon", "python"].contains(&row.system) { "#1560bd" } else { "#555" };
         let (x, y) = (place(row.ops_per_s.log10()), (index as f64 + 1.6) * LINE);
         writeln!(
             out,

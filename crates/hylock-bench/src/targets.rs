@@ -25,6 +25,8 @@ const ALL: &[(&str, &str, Measure, f64)] = &[
     ("same", "daemon", Rate("sanlock"), 50.0),
     ("same", "daemon", Rate("redis"), 1.5),
     ("same", "library", Rate("flock"), 2.0),
+    ("same", "python", Rate("redis-py"), 2.0),
+    ("turns", "python", Rate("redis-py"), 2.0),
     ("turns", "daemon", Rate("sanlock"), 30.0),
     ("turns", "daemon", Rate("etcd1"), 10.0),
     ("turns", "library", Rate("redis"), 1.0),

@@ -23,7 +23,7 @@ fn it_measures_what_is_installed_and_says_what_is_not() {
     let few = "--json --rounds 2 --seconds 0.01 --workloads same,turns,fresh,cli --page".split(' ');
     let (output, errors) = bench(&few.chain(page.to_str()).collect::<Vec<_>>());
     assert!(output.status.success(), "{errors}");
-    for peer in ["sanlock", "etcd1", "etcd3", "redis", "flock"] {
+    for peer in ["sanlock", "etcd1", "etcd3", "redis", "flock", "python", "redis-py"] {
         assert!(errors.contains(&format!("{peer} is missing, and is left out")), "{errors}");
     }
 

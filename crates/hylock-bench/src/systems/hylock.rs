@@ -77,7 +77,7 @@ impl Machine {
         Ok(options.open(self.site.disk())?)
     }
 
-    fn socket(&self) -> PathBuf {
+    pub fn socket(&self) -> PathBuf {
         self.folder.join("hylock.sock")
     }
 

@@ -1,8 +1,10 @@
 //! The lock services that are compared. To add one, fill in a [`System`] and list it in [`PEERS`].
 
+mod driver;
 mod etcd;
 mod flock;
 pub mod hylock;
+mod python;
 mod redis;
 mod sanlock;
 
@@ -23,6 +25,8 @@ pub const PEERS: &[System] = &[
     etcd::THREE_NODES,
     redis::SYSTEM,
     flock::SYSTEM,
+    python::HYLOCK,
+    python::REDIS,
 ];
 
 /// The library with MANAGED on, off, and on with no network.

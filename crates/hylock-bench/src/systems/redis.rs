@@ -30,7 +30,11 @@ fn start(site: &Site, _: usize) -> Result<Vec<Process>> {
 }
 
 fn join(site: &Site, _: usize) -> Result<Box<dyn Locker>> {
-    Client::connect(std::fs::read_to_string(site.local.join("address"))?.parse()?)
+    Client::connect(address(site)?)
+}
+
+pub fn address(site: &Site) -> Result<SocketAddr> {
+    Ok(std::fs::read_to_string(site.local.join("address"))?.parse()?)
 }
 
 struct Client {

@@ -3,15 +3,13 @@
 //! A small C program, built at run time, makes the calls, so the workspace builds without sanlock.
 //! It times each call, and the rest of the trip to it and back is taken off sanlock's clock.
 
-use std::io::{Read, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::driver::Driver;
 use super::{Access, Feature, Locker, Name, Pool, System, Token};
 use crate::process::{self, Process};
 use crate::site::{MIB, Site};
@@ -80,10 +78,8 @@ fn join(site: &Site, host: usize) -> Result<Box<dyn Locker>> {
 struct Client {
     site: Site,
     host: usize,
-    line: UnixStream,
+    driver: Driver,
     held: Vec<Name>,
-    overhead: Duration,
-    _driver: Process,
 }
 
 /// As the driver numbers them.
@@ -99,24 +95,15 @@ enum Verb {
 
 impl Client {
     fn start(site: &Site, host: usize) -> Result<Client> {
-        let (line, far) = UnixStream::pair()?;
         let mut command = Process::command(driver(site));
         command.arg(site.disk()).args([host + 1, site.sector_size].map(|it| it.to_string()));
-        let _driver =
-            Process::start(command.envs([run_dir(site, host)]).stdin(OwnedFd::from(far)))?;
-        let (site, held, overhead) = (site.clone(), Vec::new(), Duration::ZERO);
-        Ok(Client { site, host, line, held, overhead, _driver })
+        let driver = Driver::start(command.envs([run_dir(site, host)]))?;
+        Ok(Client { site: site.clone(), host, driver, held: Vec::new() })
     }
 
     /// Returns false if another host has the lock.
     fn call(&mut self, verb: Verb, name: Name) -> Result<bool> {
-        let started = Instant::now();
-        let mut words = [verb as u64, Pool::of(&self.site).place(name)].map(u64::to_ne_bytes);
-        self.line.write_all(words.as_flattened())?;
-        self.line.read_exact(words.as_flattened_mut()).context("sanlock's client gave up")?;
-        let [is_done, nanoseconds] = words.map(u64::from_ne_bytes);
-        self.overhead += started.elapsed().saturating_sub(Duration::from_nanos(nanoseconds));
-        Ok(is_done != 0)
+        Ok(self.driver.call(verb as u64, Pool::of(&self.site).place(name))? != 0)
     }
 }
 
@@ -155,6 +142,6 @@ impl Locker for Client {
     }
 
     fn take_overhead(&mut self) -> Duration {
-        std::mem::take(&mut self.overhead)
+        self.driver.take_overhead()
     }
 }

@@ -27,7 +27,7 @@ fn until_reserved(sim: &mut Story, node: NodeId) {
     sim.run_until("it reserved", |sim| sim.reserved_by == Some(node));
 }
 
-/// L13 to L15, L19: read, reserve, stake, read, release.
+/// L13, L19: read, reserve, stake, read, release.
 #[test]
 fn a_free_lock_is_read_first_and_then_staked_under_the_reservation() {
     for primitive in BOTH {
@@ -50,6 +50,33 @@ fn a_free_lock_is_read_first_and_then_staked_under_the_reservation() {
             (None, before.reservations + 1)
         );
     }
+}
+
+/// Whether Bob can write to the disk while Ada has it reserved. Afterwards, he always can.
+fn lets_others_write(primitive: Primitive) -> bool {
+    let (mut sim, [ada, bob]) = hosts_with(primitive);
+    let holder = sim.acquire(bob, "vm", Exclusive);
+    until_reserved(&mut sim, ada);
+    sim.hold_reads(ada, BEAT * 3 / 4);
+    sim.set_value(holder, b"new");
+    sim.run_for(BEAT / 2);
+    assert_eq!(sim.reserved_by, Some(ada));
+    let has_written = !sim.values("vm").is_empty();
+    sim.run_until("Bob's value landed", |sim| !sim.values("vm").is_empty());
+    sim.assert_unharmed(bob);
+    has_written
+}
+
+/// L14: a SCSI-2 reservation shuts other hosts out of the whole disk, but only briefly.
+#[test]
+fn other_hosts_wait_out_a_scsi2_reservation() {
+    assert!(!lets_others_write(Primitive::Scsi2));
+}
+
+/// L15: under a SCSI-3 reservation, other hosts' I/O goes on.
+#[test]
+fn other_hosts_work_through_a_scsi3_reservation() {
+    assert!(lets_others_write(Primitive::Scsi3));
 }
 
 #[test]

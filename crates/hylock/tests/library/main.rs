@@ -10,6 +10,7 @@ mod journals;
 mod ledger;
 mod loss;
 mod machines;
+mod manual;
 mod membership;
 mod opening;
 mod peers;

@@ -4,9 +4,9 @@
 #![no_main]
 
 use hylock_core::format::{
-    Admission, Damage, Geometry, Heartbeat, Knock, Layout, Resource, Superblock, Verdict,
+    Admission, Damage, Geometry, Heartbeat, Knock, Layout, Superblock, Verdict,
 };
-use hylock_fuzz::samples::{self, Kind, RESOURCE_AT, SLOT, written};
+use hylock_fuzz::samples::{self, Kind,  SLOT, written};
 use hylock_fuzz::{Spoil, pick};
 
 libfuzzer_sys::fuzz_target!(|input: (u8, u8, Spoil)| {
@@ -39,11 +39,6 @@ fn write_again(kind: Kind, layout: &Layout, sector: &[u8]) {
             sector,
             |it| Admission::decode(layout, SLOT, Knock::Y, (layout.admission(SLOT, Knock::Y), it)),
             |it| written(it.write(layout, SLOT, Knock::Y)).1,
-        ),
-        Kind::Resource => round_trip(
-            sector,
-            |bytes| Resource::decode(layout, RESOURCE_AT, bytes),
-            |it| it.encode(layout, RESOURCE_AT),
         ),
         // The `row` target writes cells again, and a mark is one bit.
         Kind::Cell | Kind::BandMark => {}

@@ -28,8 +28,10 @@ pub struct Config {
     pub stopped_owners: Vec<Uuid>,
     /// Whether to wait while live hosts fill every slot.
     pub wait_for_slot: bool,
-    /// Join this slot or none.
+    /// Join this slot or none. Where slots are fixed it must be given, and exist.
     pub only_slot: Option<Slot>,
+    /// Where slots are fixed: its lease and ride-through, if not the lockspace's.
+    pub lease: Option<Duration>,
     /// When it counts as overloaded.
     pub overload: Thresholds,
     /// Whether the driver can answer [`Action::Replay`].
@@ -95,7 +97,7 @@ pub enum Refusal {
     RowFull,
     /// The caller cancelled it.
     Cancelled,
-    /// The name is empty or too long.
+    /// The name is empty or too long, or its row is not attached.
     BadName,
     /// The hold is not in a mode that may set the value.
     NotSoleWriter,
@@ -259,6 +261,8 @@ pub enum Action {
     Fence(Box<Fence>),
     /// Do this, and report to [`Host::reserve_ended`](crate::Host::reserve_ended).
     Reserve(Reserve),
+    /// The row that [`Host::attach`](crate::Host::attach) gave this number is no longer used.
+    Detached(u32),
     /// For the log.
     Report(Report),
     /// Stop every holder, and release each hold once its holder is gone. Calls that were waiting

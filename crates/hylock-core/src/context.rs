@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::{Heartbeat, Layout, Superblock};
+use crate::attachments::Attachments;
+use crate::format::{Heartbeat, Layout, RowLayout, Superblock};
 use crate::membership::Home;
 use crate::reservation::Reservation;
 use crate::scans::Scans;
@@ -19,6 +20,7 @@ use crate::{
 pub(crate) struct Context {
     pub now: Instant,
     pub layout: Layout,
+    pub attachments: Attachments,
     pub timings: Timings,
     /// Generation 0 until a door is won.
     pub me: HostId,
@@ -72,7 +74,8 @@ impl Context {
         Context {
             now,
             layout: superblock.layout(),
-            timings: superblock.timings,
+            attachments: Attachments::default(),
+            timings: superblock.timings.with_lease(config.lease),
             me: HostId { slot: 0, generation: 0 },
             machine: config.profile.machine,
             can_replay: config.can_replay,
@@ -150,6 +153,20 @@ impl Context {
 
     pub fn writes_in_flight(&self) -> impl Iterator<Item = Purpose> {
         self.in_flight.iter().filter(|(_, is_write)| **is_write).map(|(purpose, _)| *purpose)
+    }
+
+    /// The row of a lock. One that lies beside its resource has none until it is attached.
+    #[inline]
+    pub fn row_of(&self, name: &[u8]) -> Option<u32> {
+        if self.layout.is_fixed() {
+            self.attachments.number(name)
+        } else {
+            Some(self.layout.row_of(name))
+        }
+    }
+
+    pub fn row(&self, number: u32) -> RowLayout {
+        self.attachments.get(number).map_or_else(|| self.layout.row(number), |it| it.layout)
     }
 
     pub fn is_breakers_row(&self, row: u32) -> bool {

@@ -9,10 +9,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
-use crate::format::Superblock;
+use crate::format::{Heartbeat, Notice, RowLayout, Superblock};
 use crate::locks::Table;
 use crate::member::{Member, Progress};
-use crate::membership::{Joiner, Joining};
+use crate::membership::{Joiner, Joining, Lodger};
 use crate::{
     Action, Condition, Config, Ending, Handle, HostId, Instant, IoResult, JoinError, Lapse, Load,
     Message, Mode, NAME_MAX, Proof, Purpose, Rank, Refusal, Request, Reserved, Roster, Step,
@@ -22,10 +22,13 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Phase {
     Joining(Box<Joiner>),
+    /// Joining a fixed slot.
+    Lodging(Box<Lodger>),
     Member(Box<Member>),
     /// Waits for holders, replayers and fences to go and writes to return.
     Lapsed {
         tenure: Tenure,
+        deadline: Instant,
         holds: BTreeSet<Handle>,
         replays: BTreeSet<HostId>,
     },
@@ -53,7 +56,11 @@ impl Host {
     /// Starts to join.
     pub fn new(now: Instant, superblock: Superblock, config: Config, unix_ms: u64) -> Host {
         let cx = Context::new(now, superblock, &config, unix_ms);
-        let mut host = Host { cx, phase: Phase::Joining(Box::new(Joiner::new(now, config))) };
+        let phase = match cx.layout.is_fixed() {
+            true => Phase::Lodging(Box::new(Lodger::new(now, config))),
+            false => Phase::Joining(Box::new(Joiner::new(now, config))),
+        };
+        let mut host = Host { cx, phase };
         host.advance();
         host
     }
@@ -67,6 +74,7 @@ impl Host {
     pub fn next_timer(&self) -> Instant {
         let phases = match &self.phase {
             Phase::Joining(joiner) => joiner.next_timer(),
+            Phase::Lodging(lodger) => lodger.next_timer(),
             Phase::Member(member) => member.next_timer(&self.cx),
             _ => Instant::NEVER,
         };
@@ -83,6 +91,12 @@ impl Host {
         if let Phase::Member(it) = &self.phase { it.lease.condition(&self.cx) } else { None }
     }
 
+    /// Who it is and what it last wrote of itself, while it is a member.
+    pub fn heartbeat(&self) -> Option<(HostId, &Heartbeat)> {
+        let Phase::Member(member) = &self.phase else { return None };
+        Some((self.cx.me, member.lease.heartbeat()))
+    }
+
     /// Its clients that wait.
     pub fn waiting(&self) -> impl Iterator<Item = Waiting<'_>> {
         let table = if let Phase::Member(it) = &self.phase { Some(&it.table) } else { None };
@@ -92,7 +106,51 @@ impl Host {
     /// How many hold this lock here, or wait for it. Each of its events takes time for each.
     pub fn crowd(&self, name: &str) -> usize {
         let Phase::Member(member) = &self.phase else { return 0 };
-        member.table.crowd(self.cx.layout.row_of(name.as_bytes()), name.as_bytes())
+        self.cx.row_of(name.as_bytes()).map_or(0, |row| member.table.crowd(row, name.as_bytes()))
+    }
+
+    /// The weakest mode that covers what its clients hold of this lock.
+    pub fn held(&self, name: &str) -> Mode {
+        let Phase::Member(member) = &self.phase else { return Mode::Null };
+        member.table.held(&self.cx, name.as_bytes())
+    }
+
+    /// Asks `peer` the same. A [`Report::Held`](crate::Report::Held) with the number returned may
+    /// follow.
+    pub fn peek(&mut self, now: Instant, peer: HostId, name: &str) -> Option<u64> {
+        self.step(now, |host| {
+            let (_, cx) = host.table().filter(|(_, cx)| cx.can_dial(peer))?;
+            let request = cx.next_serial();
+            cx.send(peer, Message::Peek { name: name.as_bytes().into(), request });
+            Some(request)
+        })
+    }
+
+    /// Gives a lock the row beside its resource, until an `Action::Detached` that comes no sooner
+    /// than `keep` from now. Returns the number that its I/O will bear.
+    ///
+    /// The driver must never attach one row under two names at once. `None` if the name has
+    /// another row, the row has no cell for this slot, or the host takes no requests.
+    pub fn attach(&mut self, now: Instant, name: &str, row: RowLayout) -> Option<u32> {
+        self.step(now, |host| {
+            let (table, cx) = host.table().filter(|(_, cx)| !cx.is_leaving)?;
+            table.attach(cx, name.as_bytes(), row)
+        })
+    }
+
+    /// Has a row detached as soon as its claim is withdrawn, or fails to be if its storage
+    /// `is_gone`. False if it has clients.
+    pub fn detach(&mut self, now: Instant, row: u32, is_gone: bool) -> bool {
+        self.step(now, |host| host.table().is_some_and(|(it, cx)| it.detach(cx, row, is_gone)))
+    }
+
+    /// Shows this in the heartbeat of its fixed slot.
+    pub fn post(&mut self, now: Instant, notice: Notice) {
+        self.step(now, |host| {
+            if let Phase::Member(member) = &mut host.phase {
+                member.lease.post(&mut host.cx, notice);
+            }
+        });
     }
 
     /// Starts or stops a [`Report::Lock`](crate::Report::Lock) for all that happens to a lock.
@@ -130,7 +188,10 @@ impl Host {
             let refusal = match host.table() {
                 _ if !(1..=NAME_MAX).contains(&name.len()) => Refusal::BadName,
                 Some((table, cx)) if !cx.is_leaving => {
-                    return table.lock(cx, name.as_bytes(), mode, is_try, rank, holder);
+                    match table.lock(cx, name.as_bytes(), mode, is_try, rank, holder) {
+                        Some(handle) => return handle,
+                        None => Refusal::BadName,
+                    }
                 }
                 _ => Refusal::NoLease,
             };
@@ -269,7 +330,7 @@ impl Host {
     /// Ends the lease, for a reason that only the driver can see.
     pub fn give_up(&mut self, now: Instant, why: Lapse) {
         self.step(now, |host| match host.phase {
-            Phase::Joining(_) if !host.cx.is_leaving => {
+            Phase::Joining(_) | Phase::Lodging(_) if !host.cx.is_leaving => {
                 host.cx.is_leaving = true;
                 host.cx.actions.push_back(Action::Lapsed(why));
             }
@@ -287,15 +348,21 @@ impl Host {
                     let joining = joiner.handle_io(cx, result);
                     host.follow_join(joining);
                 }
+                (Phase::Lodging(lodger), _) => {
+                    let joining = lodger.handle_io(cx, result);
+                    host.follow_join(joining);
+                }
                 (Phase::Member(member), _) => {
                     if let Err(why) = member.handle_io(cx, purpose, result) {
                         host.lapse(why);
                     }
                 }
-                (Phase::Stopping(stopper), Purpose::Membership) => match stopper.resume(result) {
-                    Step::Io(io) => cx.start_io(Purpose::Membership, io),
-                    Step::Done(()) => host.end(Ok(())),
-                },
+                (Phase::Stopping(stopper), Purpose::Membership) => {
+                    match stopper.resume(now, result) {
+                        Step::Io(io) => cx.start_io(Purpose::Membership, io),
+                        Step::Done(()) => host.end(Ok(())),
+                    }
+                }
                 (Phase::Clearing, Purpose::Pulse) => host.end(Ok(())),
                 _ => {}
             }
@@ -406,15 +473,20 @@ impl Host {
                 let joining = joiner.advance(cx);
                 self.follow_join(joining);
             }
+            Phase::Lodging(lodger) => {
+                let joining = lodger.advance(cx);
+                self.follow_join(joining);
+            }
             Phase::Member(member) => {
                 if member.advance(cx) == Progress::Clearing {
                     self.phase = Phase::Clearing;
                 }
             }
-            Phase::Lapsed { tenure, holds, replays } => {
+            Phase::Lapsed { tenure, deadline, holds, replays } => {
                 if holds.is_empty() && replays.is_empty() && cx.writes_in_flight().next().is_none()
                 {
-                    let (stopper, io) = Stopper::start(cx.layout, *tenure);
+                    let (stopper, io) =
+                        Stopper::start(cx.layout, *tenure, *deadline, cx.timings.grace);
                     cx.start_io(Purpose::Membership, io);
                     self.phase = Phase::Stopping(Box::new(stopper));
                 }
@@ -424,14 +496,19 @@ impl Host {
     }
 
     fn follow_join(&mut self, joining: Joining) {
-        match (joining, &self.phase) {
-            (Joining::Won(tenure), Phase::Joining(joiner)) => {
-                let member = Member::new(&mut self.cx, tenure, joiner.config());
+        let config = match &self.phase {
+            Phase::Joining(joiner) => joiner.config(),
+            Phase::Lodging(lodger) => lodger.config(),
+            _ => return,
+        };
+        match joining {
+            Joining::Won(tenure, since) => {
+                let member = Member::new(&mut self.cx, tenure, since, config);
                 self.phase = Phase::Member(Box::new(member));
             }
-            (Joining::Failed(error), _) => self.end(Err(error)),
-            (Joining::Abandoned, _) => self.end(Ok(())),
-            _ => {}
+            Joining::Failed(error) => self.end(Err(error)),
+            Joining::Abandoned => self.end(Ok(())),
+            Joining::Pending => {}
         }
     }
 
@@ -446,7 +523,8 @@ impl Host {
                 // The ceiling on the disk may have gone back too.
                 tenure.ceiling = self.cx.tokens.clock();
             }
-            self.phase = Phase::Lapsed { tenure, holds, replays };
+            let deadline = member.lease.deadline();
+            self.phase = Phase::Lapsed { tenure, deadline, holds, replays };
         }
     }
 

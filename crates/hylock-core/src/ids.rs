@@ -96,6 +96,12 @@ impl From<&[u8]> for LockName {
     }
 }
 
+impl std::borrow::Borrow<[u8]> for LockName {
+    fn borrow(&self) -> &[u8] {
+        &self.0
+    }
+}
+
 impl fmt::Display for LockName {
     /// Quoted and escaped, so that it is safe in a terminal or a log.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -48,16 +48,24 @@ pub enum Purpose {
     RowRead(u32),
     /// Writing to this row.
     RowWrite(u32),
-    /// Reading a row back, to see that this host's claims still stand.
-    Patrol,
+    /// Reading this row back, to see that this host's claims still stand.
+    Patrol(u32),
 }
 
 impl Purpose {
+    /// The row that it is in. One beside a resource lies on that resource's device.
+    pub fn row(self) -> Option<u32> {
+        match self {
+            Purpose::Patrol(row) | Purpose::RowRead(row) | Purpose::RowWrite(row) => Some(row),
+            _ => None,
+        }
+    }
+
     /// Whether this is lock I/O, behind which the other kinds must never queue.
     pub fn is_lock_io(self) -> bool {
         matches!(
             self,
-            Purpose::Patrol | Purpose::RowRead(_) | Purpose::RowWrite(_) | Purpose::Verdict(_)
+            Purpose::Patrol(_) | Purpose::RowRead(_) | Purpose::RowWrite(_) | Purpose::Verdict(_)
         )
     }
 }

@@ -7,6 +7,7 @@
 #![warn(missing_docs)]
 
 mod action;
+mod attachments;
 mod context;
 pub mod format;
 mod host;
@@ -44,6 +45,7 @@ pub use report::Report;
 pub use reservation::{Reserve, Reserved};
 pub use roster::{Presence, Roster, SpaceReplaced, Standing};
 pub use time::{Instant, Timings, TimingsError};
+pub use tokens::lost_ceiling;
 pub use traffic::{Change, Condition, LockNews, Route, Traffic, Waiting};
 
 /// No token, generation, pulse or Lamport time from a disk or a peer is believed from here up.

@@ -43,12 +43,12 @@ pub(crate) struct Member {
 }
 
 impl Member {
-    pub fn new(cx: &mut Context, tenure: Tenure, config: &Config) -> Member {
+    pub fn new(cx: &mut Context, tenure: Tenure, since: Instant, config: &Config) -> Member {
         cx.me = tenure.host;
         cx.inherited_mark = if tenure.host.generation > 1 { tenure.ceiling + 1 } else { 0 };
         cx.tokens.raise(tenure.ceiling);
         raise_clock_above_the_dead(cx);
-        let lease = Lease::new(cx, tenure, config);
+        let lease = Lease::new(cx, tenure, since, config);
         let breaker = Breaker::default();
         Member {
             lease,
@@ -119,7 +119,10 @@ impl Member {
             }
             _ => false,
         };
-        if may_open_door {
+        if may_open_door && cx.layout.is_fixed() {
+            (self.exit, self.table) = (Exit::DoorOpen, Table::default());
+            return self.advance_exit(cx);
+        } else if may_open_door {
             (self.exit, self.table) = (Exit::OpeningDoor, Table::default());
             cx.start_io(Purpose::Membership, self.lease.tenure.knock(&cx.layout, Knock::Y));
         }
@@ -137,6 +140,13 @@ impl Member {
             Message::Lock { .. } => self.table.handle_message(cx, from, message),
             Message::Beat(beat) => self.lease.hear_beat(cx, from, beat),
             Message::Ack { sent } => self.lease.hear_ack(cx, from, sent),
+            Message::Peek { name, request } => {
+                let mode = self.table.held(cx, name.as_bytes());
+                cx.send(from, Message::Held { request, mode });
+            }
+            Message::Held { request, mode } => {
+                cx.actions.push_back(Action::Report(Report::Held(request, mode)));
+            }
             Message::Resumed => self.table.ask_again(cx, |rival| rival == from),
         }
     }
@@ -162,7 +172,7 @@ impl Member {
             Purpose::Membership if ok => self.exit = Exit::DoorOpen,
             Purpose::Membership => self.exit = Exit::RetryDoor(cx.retry_at()),
             Purpose::Verdict(slot) => self.breaker.write_ended(cx, &mut self.table, slot, ok),
-            Purpose::Patrol => self.table.patrol_ended(cx, result),
+            Purpose::Patrol(_) => self.table.patrol_ended(cx, result),
             Purpose::RowRead(row) => self.table.read_ended(cx, row, result),
             Purpose::RowWrite(row) => self.table.write_ended(cx, row, ok),
         }

@@ -70,6 +70,20 @@ pub enum Message {
     },
     /// My links closed because I was reloaded, and what was in them is lost. Ask again.
     Resumed,
+    /// For display: in which mode do your clients hold this lock?
+    Peek {
+        /// Which lock.
+        name: LockName,
+        /// The asker's number for the question.
+        request: u64,
+    },
+    /// The answer.
+    Held {
+        /// From the question.
+        request: u64,
+        /// Null if they do not.
+        mode: Mode,
+    },
 }
 
 /// What a host sends its witnesses every beat, and everyone while it spares the disk.
@@ -102,8 +116,8 @@ impl Message {
     pub(crate) fn is_answer(&self) -> bool {
         match self {
             Message::Lock { says, .. } => !matches!(says, Says::Ask { .. } | Says::Cancel),
-            Message::Beat(_) => false,
-            Message::Ack { .. } | Message::Resumed => true,
+            Message::Beat(_) | Message::Peek { .. } => false,
+            Message::Ack { .. } | Message::Resumed | Message::Held { .. } => true,
         }
     }
 }
@@ -144,6 +158,8 @@ impl fmt::Display for Message {
             }
             Message::Ack { sent } => return write!(f, "ACK of {sent}"),
             Message::Resumed => return write!(f, "RESUMED"),
+            Message::Peek { name, request } => return write!(f, "{name} #{request} PEEK"),
+            Message::Held { request, mode } => return write!(f, "#{request} HELD {mode}"),
         };
         write!(f, "{name} #{request} ")?;
         match says {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Demand, Handle, Hindrance, HostId, LockNews, Pace, Slot};
+use crate::{Demand, Handle, Hindrance, HostId, LockNews, Mode, Pace, Slot};
 
 /// Something worth a line in a log.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -44,6 +44,8 @@ pub enum Report {
     Cleared(HostId),
     /// Someone waits for this hold. Each demand is told at most once after a grant.
     Wanted(Handle, Demand),
+    /// The answer to the [peek](crate::Host::peek) with this number.
+    Held(u64, Mode),
     /// Only while the host is [watched](crate::Host::watch).
     Lock(Box<LockNews>),
 }
@@ -67,6 +69,7 @@ impl Report {
             }
             Report::Lock(news) => format!("{}: {:?}", news.name, news.change),
             Report::Wanted(_, demand) => format!("a hold is wanted: {demand:?}"),
+            Report::Held(_, mode) => format!("a peer holds a lock as {mode}"),
             Report::RidingThrough => "the storage takes no heartbeat; riding through".into(),
             Report::RodeThrough(gap) => format!("the storage is back after {gap:.1?}"),
             Report::Accusing(host) => {

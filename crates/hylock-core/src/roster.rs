@@ -10,12 +10,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::format::{
-    Accusation, Claim, Contact, Damage, Heartbeat, SlotState, Stage, Superblock, Verdict,
+    Accusation, Claim, Contact, Damage, Heartbeat, Layout, SlotState, Stage, Superblock, Verdict,
     WITNESSES_MAX,
 };
 use crate::membership::acks_needed;
 use crate::tokens::lost_ceiling;
-use crate::{Beat, Channel, HostId, Instant, Pace, Slot};
+use crate::{Beat, Channel, HostId, Instant, Pace, Slot, Timings};
 
 /// The storage no longer holds the lockspace that was opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -127,21 +127,21 @@ impl Roster {
         let layout = self.superblock.layout();
         let read = (layout.start(), bytes);
         for (slot, watch) in (0..).zip(&mut self.watches) {
-            let verdict = Verdict::decode(&layout, slot, read).unwrap_or_default();
+            let verdict = match layout.is_fixed() {
+                true => Verdict::default(),
+                false => Verdict::decode(&layout, slot, read).unwrap_or_default(),
+            };
             watch.has_lost_verdict = verdict < watch.verdict;
             watch.verdict = watch.verdict.max(verdict);
             let heartbeat = Heartbeat::decode(&layout, slot, read);
             let heartbeat = heartbeat.and_then(|heartbeat| watch.unless_older(heartbeat));
-            watch.count_read(
-                heartbeat.as_ref().err(),
-                started,
-                ended,
-                self.superblock.timings.lease,
-            );
+            let gap = watch.timings(&self.superblock).lease;
+            watch.count_read(heartbeat.as_ref().err(), started, ended, gap);
             if heartbeat.is_ok_and(|heartbeat| watch.see(heartbeat, started, ended)) {
                 self.switched.insert(slot);
             }
-            watch.conclude(watch.silence() >= self.superblock.timings.death(), self.observations);
+            let is_silent = watch.silence() >= watch.timings(&self.superblock).death();
+            watch.conclude(is_silent, &layout, self.observations);
         }
         for slot in self.slots() {
             if self.is_lost(slot) && !self.has_died(self.latest(slot)) {
@@ -149,13 +149,24 @@ impl Roster {
                 let highest = self.slots().map(|slot| self.ceiling(slot)).max().unwrap_or(0);
                 let watch = &mut self.watches[usize::from(slot)];
                 watch.dead_ceiling = lost_ceiling(highest);
-                watch.conclude(true, self.observations);
+                watch.conclude(true, &layout, self.observations);
             }
             if self.has_lost_majority(slot, ended) {
-                self.watches[usize::from(slot)].conclude(true, self.observations);
+                self.give_up_on(slot);
             }
         }
         Ok(())
+    }
+
+    /// Takes the latest host of `slot` for dead.
+    pub(crate) fn give_up_on(&mut self, slot: Slot) {
+        let layout = self.superblock.layout();
+        self.watches[usize::from(slot)].conclude(true, &layout, self.observations);
+    }
+
+    /// The periods that the latest host of `slot` keeps to.
+    pub fn timings_of(&self, slot: Slot) -> Timings {
+        self.watch(slot).timings(&self.superblock)
     }
 
     /// Whether the host of `slot` is silent, and too few witnesses are left to extend its lease.
@@ -190,7 +201,7 @@ impl Roster {
 
     /// Whether the host of `slot` is a member whose sequence has moved within a lease.
     pub fn is_online(&self, slot: Slot, now: Instant) -> bool {
-        let has_moved = now - self.presence(slot).heard_at <= self.superblock.timings.lease;
+        let has_moved = now - self.presence(slot).heard_at <= self.timings_of(slot).lease;
         has_moved && !self.has_died(self.latest(slot))
     }
 
@@ -248,7 +259,7 @@ impl Roster {
 
     /// Whether the heartbeat of `slot` has been damaged for so long that no host there is alive.
     fn is_lost(&self, slot: Slot) -> bool {
-        self.illegible_for(slot) >= self.superblock.timings.death_unseen()
+        self.illegible_for(slot) >= self.timings_of(slot).death_unseen()
     }
 
     /// Whether only `forget` can void the claims of `host`. Its heartbeat was destroyed before this
@@ -395,6 +406,10 @@ impl Roster {
 }
 
 impl Watch {
+    fn timings(&self, superblock: &Superblock) -> Timings {
+        superblock.timings.with_lease(self.heartbeat.as_ref().and_then(|it| it.lease))
+    }
+
     fn silence(&self) -> Duration {
         self.last_shown - self.still_since
     }
@@ -453,7 +468,7 @@ impl Watch {
         (pace.is_overloaded, pace.channel) != (before.pace.is_overloaded, before.pace.channel)
     }
 
-    fn conclude(&mut self, is_found_dead: bool, observation: u64) {
+    fn conclude(&mut self, is_found_dead: bool, layout: &Layout, observation: u64) {
         let verdict = self.verdict;
         let mut dead = verdict.generation;
         let mut ended = if verdict.stage == Stage::Clear { verdict.generation } else { 0 };
@@ -463,6 +478,8 @@ impl Watch {
             let (has_died, has_ended) = match heartbeat.state {
                 SlotState::Clear => (false, true),
                 SlotState::Stopped => (true, heartbeat.profile.journal.is_empty()),
+                // Fixed slots have no verdicts, and nothing to wait for.
+                SlotState::InUse if layout.is_fixed() => (is_found_dead, is_found_dead),
                 SlotState::InUse => (is_found_dead || dead >= generation, false),
             };
             // A slot is given out again only after its last host has ended.

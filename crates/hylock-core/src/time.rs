@@ -135,6 +135,11 @@ impl Timings {
         Ok(())
     }
 
+    /// Those of a host in a fixed slot that has a lease of its own.
+    pub fn with_lease(self, lease: Option<Duration>) -> Timings {
+        lease.map_or(self, |lease| Timings { lease, ride_through: lease, ..self })
+    }
+
     /// The period of every host while one is overloaded: three beats, where the lease has room.
     pub fn slow_beat(&self) -> Duration {
         (self.lease * 3 / 10).clamp(self.beat, self.beat * 3)

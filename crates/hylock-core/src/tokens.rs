@@ -50,6 +50,6 @@ impl Tokens {
 
 /// A ceiling for a host whose own is lost, given the highest number that can still be read. The
 /// step is 30 hours of ten million tokens a second, and leaves room for 8,000 such losses.
-pub(crate) fn lost_ceiling(highest: u64) -> u64 {
+pub fn lost_ceiling(highest: u64) -> u64 {
     highest + (1 << 40)
 }

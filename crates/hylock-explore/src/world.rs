@@ -143,6 +143,7 @@ impl<'a> World<'a> {
                 stopped_owners: Vec::new(),
                 wait_for_slot: role.waits_for_slot,
                 only_slot: Some(role.slot),
+                lease: None,
                 overload: Thresholds::usual(&TIMINGS),
                 can_replay: false,
                 token_window: TOKEN_WINDOW,

@@ -5,6 +5,7 @@
 mod damage_rules;
 mod edit;
 mod fence_rules;
+mod fixed_rules;
 mod lease_rules;
 mod lock_rules;
 mod slot_rules;
@@ -39,6 +40,7 @@ fn rules() -> impl Iterator<Item = &'static Rule> {
         slot_rules::RULES,
         damage_rules::RULES,
         fence_rules::RULES,
+        fixed_rules::RULES,
     ]
     .into_iter()
     .flatten()

@@ -66,7 +66,9 @@ pub(crate) struct Chaos {
 pub fn run_seed(seed: u64, options: Options) -> Result<Report, Failure> {
     let mut dice = Dice::new(!seed);
     let machines = options.hosts.unwrap_or_else(|| draw_machines(&mut dice));
-    let mut sim = Sim::new(draw_setup(&mut dice, machines), seed);
+    let setup = draw_setup(&mut dice, machines);
+    let mut sim =
+        Sim::new(if seed % 8 == 7 { with_fixed_slots(setup, &mut dice) } else { setup }, seed);
     if options.trace_lines > 0 {
         sim.keep_trace(options.trace_lines);
     }
@@ -127,6 +129,19 @@ fn draw_setup(dice: &mut Dice, machines: usize) -> Setup {
     }
 }
 
+fn with_fixed_slots(setup: Setup, dice: &mut Dice) -> Setup {
+    let slots = (setup.geometry.slots * dice.pick(&[1, 1, 1, 32])).min(4096);
+    let geometry = Geometry {
+        arrangement: Arrangement::Fixed,
+        slots,
+        rows: 0,
+        cell_sectors: 1,
+        ..setup.geometry
+    };
+    let timings = Timings { ride_through: setup.timings.lease, ..setup.timings };
+    Setup { geometry, timings, primitive: Primitive::Stake, ..setup }
+}
+
 fn draw_storage(dice: &mut Dice) -> Storage {
     Storage {
         latency: dice.pick(&[BEAT / 5000, BEAT / 5000, BEAT / 100]),
@@ -166,7 +181,8 @@ impl Chaos {
         let (storage, offline_odds) =
             (draw_storage(&mut sim.dice), sim.dice.pick(&[0.0, 0.0, 0.0, 0.3, 1.0]));
         sim.is_gentle = sim.dice.chance(0.1);
-        let means = (!sim.is_gentle && sim.dice.chance(0.2)).then(|| draw_means(&mut sim.dice));
+        let has_breakers = !sim.is_gentle && !sim.is_fixed();
+        let means = (has_breakers && sim.dice.chance(0.2)).then(|| draw_means(&mut sim.dice));
         let journal_odds = sim.dice.pick(&[0.0, 0.0, 0.0, 0.6]);
         for number in 0..machines {
             sim.add_machine(&format!("m{number}"));
@@ -182,7 +198,7 @@ impl Chaos {
                 machine.overload =
                     Thresholds { latency: None, load: Load { cpu: Some(9000), ..Load::default() } };
             }
-            machine.has_journal = !sim.is_gentle && sim.dice.chance(journal_odds);
+            machine.has_journal = has_breakers && sim.dice.chance(journal_odds);
             // Somebody must be able to replay, or a death would rightly block for ever.
             let can_replay = number == 0 || sim.dice.chance(0.5);
             machine.replay_time = can_replay.then(|| sim.dice.pick(&[BEAT / 100, BEAT * 3]));
@@ -198,7 +214,7 @@ impl Chaos {
         let keep_odds = if sim.is_gentle { 0.5 } else { sim.dice.pick(&[0.1, 0.2, 0.3, 0.6]) };
         let mut chaos = Chaos {
             workload: Workload::new(&mut sim.dice, &busy, BEAT),
-            nodes: (0..machines).map(|machine| Chaos::start(sim, machine)).collect(),
+            nodes: (0..machines).map(|machine| Chaos::start(sim, machine, false)).collect(),
             is_healed: false,
             restarting: BTreeSet::new(),
             mix: faults.iter().copied().filter(|_| sim.dice.chance(keep_odds)).collect(),
@@ -220,7 +236,10 @@ impl Chaos {
     }
 
     /// Now and then in the last slot, which may lie in a later band of every row.
-    pub fn start(sim: &mut Sim, machine: MachineId) -> NodeId {
+    pub fn start(sim: &mut Sim, machine: MachineId, is_healed: bool) -> NodeId {
+        if sim.is_fixed() {
+            return Chaos::start_fixed(sim, machine, is_healed);
+        }
         let last = sim.setup.geometry.slots - 1;
         let is_unused = sim.legible_heartbeat(last).is_some_and(|it| it.generation == 0);
         let only_slot = (machine == 0 && is_unused && sim.dice.chance(0.5)).then_some(last);
@@ -299,7 +318,7 @@ impl Chaos {
                 sim.machines[machine].name.push('+');
                 sim.new_boot(machine);
             }
-            self.nodes[machine] = Chaos::start(sim, machine);
+            self.nodes[machine] = Chaos::start(sim, machine, self.is_healed);
         }
     }
 }

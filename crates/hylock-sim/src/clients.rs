@@ -169,6 +169,7 @@ impl Sim {
         let name = name.clone();
         self.note(Some(node), format_args!("client {client} on {name:?} calls {call:?}"));
         let now = self.machines[self.nodes[node].machine].clock(self.now);
+        let beside = self.is_fixed().then(|| self.row_beside(&name));
         let state = &mut self.nodes[node];
         let host = state.host.as_mut().expect("it runs");
         match (call, handle.filter(|handle| state.clients.contains_key(handle))) {
@@ -179,6 +180,7 @@ impl Sim {
                 let ask = if matches!(call, Call::Evict { .. }) { Host::evict } else { Host::lock };
                 let label = Label::truncating(&"client-".repeat(client % 6));
                 let holder = Holder { pid: client as u32, label };
+                beside.and_then(|row| host.attach(now, &name, row));
                 let handle = ask(host, now, Request { name: &name, mode, is_try, holder });
                 state.clients.insert(handle, client);
                 self.clients[client].handle = Some(handle);

@@ -63,6 +63,7 @@ pub(crate) struct Flight {
     /// The byte ranges that the device has yet to do, the next last.
     parts: Vec<(usize, usize)>,
     may_tear: bool,
+    started: Instant,
     /// The library repeats an I/O that meets a reservation conflict until then.
     patient_until: Instant,
 
@@ -135,6 +136,7 @@ impl Sim {
             bytes,
             parts,
             may_tear,
+            started: self.now,
             patient_until,
             is_moving: false,
         };
@@ -224,6 +226,9 @@ impl Sim {
 
     fn transfer_here(&mut self, flight: &mut Flight, (start, end): (usize, usize)) {
         match flight.io {
+            Io::Write { .. } if self.is_too_late_to_land(flight.node, flight.started) => {
+                flight.failed = true
+            }
             Io::Write { offset, ref bytes } => {
                 if !flight.failed || self.dice.chance(0.5) {
                     self.note(Some(flight.node), format_args!("lands {:?}", flight.purpose));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hylock_core::format::{Damage, Knock, RowImage, SUPERBLOCKS_LENGTH, Superblock};
+use hylock_core::format::{Damage, Knock, RowImage, RowLayout, SUPERBLOCKS_LENGTH, Superblock};
 use hylock_core::{Slot, Uuid};
 
 use crate::disk::Disk;
@@ -156,7 +156,10 @@ impl Sim {
     }
 
     pub(crate) fn row_image(&self, row: u32) -> RowImage<'_> {
-        let layout = self.layout().row(row);
+        self.image_of(self.layout().row(row))
+    }
+
+    pub(crate) fn image_of(&self, layout: RowLayout) -> RowImage<'_> {
         let bytes = &self.disk.bytes[layout.sector(0, 0) as usize..];
         RowImage { layout, band: layout.last_band(), bytes }
     }

@@ -29,6 +29,8 @@ pub struct Counts {
     pub lock_messages: u64,
     pub beats: u64,
     pub acks: u64,
+    /// Rows beside resources that it has let go of.
+    pub detachments: u64,
 }
 
 impl Counts {
@@ -37,7 +39,7 @@ impl Counts {
             Purpose::Membership => &mut self.membership,
             Purpose::Pulse => &mut self.pulses,
             Purpose::Scan => &mut self.scans,
-            Purpose::Patrol => &mut self.patrols,
+            Purpose::Patrol(_) => &mut self.patrols,
             Purpose::Verdict(_) => &mut self.verdicts,
             Purpose::RowRead(_) => &mut self.row_reads,
             Purpose::RowWrite(_) => &mut self.row_writes,
@@ -49,7 +51,9 @@ impl Counts {
 
     pub(crate) fn add_message(&mut self, message: &Message) {
         *match message {
-            Message::Lock { .. } => &mut self.lock_messages,
+            Message::Lock { .. } | Message::Peek { .. } | Message::Held { .. } => {
+                &mut self.lock_messages
+            }
             Message::Beat(_) => &mut self.beats,
             Message::Ack { .. } | Message::Resumed => &mut self.acks,
         } += 1;
@@ -111,7 +115,12 @@ impl Sim {
 
     fn entries(&self, name: &str) -> Vec<(HostId, Entry)> {
         let mut found = Vec::new();
-        for cell in self.row_image(self.layout().row_of(name.as_bytes())).cells() {
+        let image = match self.resources.get(name) {
+            Some(&row) => self.image_of(row),
+            None if self.is_fixed() => return found,
+            None => self.row_image(self.layout().row_of(name.as_bytes())),
+        };
+        for cell in image.cells() {
             for sector in cell.sound_sectors() {
                 let host = HostId { slot: cell.slot, generation: sector.header.generation };
                 let entries = sector.entries.iter().filter(|(other, _)| *other == name.as_bytes());
@@ -136,11 +145,13 @@ impl Sim {
     pub(crate) fn check_landing(&mut self, node: NodeId, purpose: Purpose, offset: u64) {
         let writer = self.nodes[node].id();
         let is_heartbeat = offset == self.layout().heartbeat(writer.slot);
-        self.nodes[node].has_pulsed |= is_heartbeat;
+        // The claim to a fixed slot may come from a loser, at any time.
+        let is_claim = is_heartbeat && self.is_fixed() && self.heartbeat(writer.slot).pulse == 0;
+        self.nodes[node].has_pulsed |= is_heartbeat && !is_claim;
         let later = HostId { generation: writer.generation + 1, ..writer };
         let successor = self.by_host.range(later..).next().map(|(host, _)| *host);
         if let Some(successor) = successor.filter(|it| it.slot == writer.slot)
-            && (is_heartbeat || matches!(purpose, Purpose::RowWrite(_)))
+            && (is_heartbeat && !is_claim || matches!(purpose, Purpose::RowWrite(_)))
         {
             self.require(Err(Violation::LateWrite(writer, successor)));
         }

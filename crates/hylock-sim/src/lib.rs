@@ -12,6 +12,7 @@ mod dice;
 mod disk;
 mod faults;
 mod fences;
+mod fixed;
 mod harm;
 mod inspect;
 mod mayhem;

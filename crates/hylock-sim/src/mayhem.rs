@@ -128,6 +128,8 @@ impl Chaos {
                 let jump = sim.dice.pick(&[-86_400_000, 86_400_000]);
                 sim.jump_wall_clock(machine, jump);
             }
+            // A row beside a resource is mended only by those who use it, or by writing it anew.
+            DamageCell | DamageAnySector | AgeSector | Forget if sim.is_fixed() => {}
             DamageCell | DamageAnySector | AgeSector | Forget => self.inject_in_slot(sim, fault),
         }
     }

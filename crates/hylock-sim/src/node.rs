@@ -48,6 +48,7 @@ pub struct Node {
     pub reports: Vec<(Instant, Report)>,
     /// The last one that its guard was told, by its machine's clock.
     pub deadline: Option<Instant>,
+    pub(crate) lease: Duration,
     pub(crate) host: Option<Box<Host>>,
     pub(crate) tenure: Option<Tenure>,
     pub(crate) has_pulsed: bool,
@@ -103,12 +104,14 @@ impl Sim {
             stopped_owners: home.stopped_owners.clone(),
             wait_for_slot: true,
             only_slot: None,
+            lease: None,
             overload: home.overload,
             can_replay: home.replay_time.is_some(),
             token_window: self.setup.token_window,
         };
         adjust(&mut config);
-        let profile = config.profile.clone();
+        let (profile, lease) =
+            (config.profile.clone(), config.lease.unwrap_or(self.setup.timings.lease));
         let host = Host::new(home.clock(self.now), self.superblock, config, self.unix_ms(machine));
         self.nodes.push(Node {
             machine,
@@ -121,6 +124,7 @@ impl Sim {
             reload: None,
             reports: Vec::new(),
             deadline: None,
+            lease,
             host: Some(Box::new(host)),
             tenure: None,
             has_pulsed: false,
@@ -272,6 +276,7 @@ impl Sim {
             Action::Send(to, message) => self.send(node, to, message),
             Action::Tenure(tenure) => state.tenure = Some(tenure),
             Action::WaitingForSlot => {}
+            Action::Detached(_) => state.counts.detachments += 1,
             Action::Deadline(deadline) => {
                 if !state.guard_has_fired && state.deadline.replace(deadline).is_none() {
                     self.guard_wakes(node);
@@ -363,7 +368,9 @@ impl Sim {
             && !self.disk.is_writing(node);
         if state.life == Life::Killed && is_quiet && state.stopper.is_none() {
             let Some(tenure) = state.tenure else { return self.guard_exits(node) };
-            let (stopper, io) = Stopper::start(self.superblock.layout(), tenure);
+            let (deadline, grace) =
+                (state.deadline.unwrap_or(Instant::NEVER), self.setup.timings.grace);
+            let (stopper, io) = Stopper::start(self.superblock.layout(), tenure, deadline, grace);
             state.stopper = Some(stopper);
             self.machines[state.machine].stopped_owners.push(tenure.owner);
             self.release_reservation(node);
@@ -376,12 +383,13 @@ impl Sim {
         let Input::IoEnded(id) = input else { return };
         let Some(flight) = self.disk.flights.remove(&id) else { return };
         let state = &mut self.nodes[node];
+        let now = self.machines[state.machine].clock(self.now);
         let result = if flight.failed { Err(IoFailed) } else { Ok(&flight.bytes[..]) };
         match state
             .stopper
             .as_mut()
             .filter(|_| state.life == Life::Killed)
-            .map(|it| it.resume(result))
+            .map(|it| it.resume(now, result))
         {
             Some(Step::Io(io)) => self.start_io(node, Purpose::Membership, io),
             Some(Step::Done(())) => self.guard_exits(node),

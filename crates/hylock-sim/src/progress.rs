@@ -10,7 +10,7 @@ use crate::checker::Violation;
 use crate::disk::Storage;
 use crate::network::Weather;
 use crate::node::{Life, NodeId};
-use crate::world::Sim;
+use crate::world::{Notice, Sim};
 
 fn demand(sim: &mut Sim, holds: bool, what: &str) {
     sim.require(if holds { Ok(()) } else { Err(Violation::NoProgress(what.into())) });
@@ -31,7 +31,7 @@ impl Chaos {
         self.demand_members(sim);
 
         Chaos::forget_the_illegible(sim);
-        if sim.dice.chance(0.1) {
+        if sim.dice.chance(0.1) && !sim.is_fixed() {
             return self.end_in_catastrophe(sim);
         }
 
@@ -114,18 +114,24 @@ impl Chaos {
                 .all(|machine| Chaos::member(&chaos.nodes, sim, machine).is_some())
         };
         let timings = sim.setup.timings;
-        for _ in 0..3 {
+        for _ in 0..if sim.is_fixed() { 8 } else { 3 } {
             if self.run_until(sim, sim.now + timings.death() + timings.lease * 2, all_joined) {
                 return;
             }
             for slot in 0..sim.setup.geometry.slots {
-                if sim.may_forget(slot) {
+                if sim.may_forget(slot) && !sim.is_fixed() {
                     sim.forget(slot);
                 }
             }
             // A node learns only when it starts which of its machine's earlier ones have exited.
-            for &node in &self.nodes {
-                if sim.nodes[node].life == Life::Joining {
+            for (machine, &node) in self.nodes.iter().enumerate() {
+                let is_astray = sim.is_fixed()
+                    && sim.nodes[node].life == Life::Member
+                    && sim.nodes[node].id().slot != Chaos::own_slot(sim, machine);
+                if is_astray {
+                    sim.leave(node);
+                    sim.notices.push_back(Notice::Node(node));
+                } else if sim.nodes[node].life == Life::Joining {
                     sim.leave(node);
                 }
             }

@@ -136,7 +136,7 @@ impl Sim {
                 let is_undone = after.stage == Stage::Breaking && after < before;
                 self.tally.count_if(is_undone, Rare::LateBreaking);
             }
-            (Purpose::RowWrite(row), _) => {
+            (Purpose::RowWrite(row), _) if !layout.is_fixed() => {
                 let layout = layout.row(row);
                 let (band, bytes) =
                     (layout.last_band(), &self.disk.bytes[layout.sector(0, 0) as usize..]);

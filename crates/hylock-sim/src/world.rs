@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::time::Duration;
 
-use hylock_core::format::{Arrangement, Geometry, Layout, Primitive, Superblock};
+use hylock_core::format::{Arrangement, Geometry, Layout, Primitive, RowLayout, Superblock};
 use hylock_core::{
     HostId, Instant, Load, Message, Proof, Reserve, Reserved, TOKEN_WINDOW, Thresholds, Timings,
     Uuid,
@@ -162,6 +162,7 @@ pub struct Sim {
     pub(crate) superblock: Superblock,
     pub(crate) dice: Dice,
     pub(crate) disk: Disk,
+    pub(crate) resources: BTreeMap<String, RowLayout>,
     pub(crate) checker: Checker,
     pub(crate) notices: VecDeque<Notice>,
     pub(crate) by_host: BTreeMap<HostId, NodeId>,
@@ -206,6 +207,7 @@ impl Sim {
             superblock,
             dice,
             disk: Disk::formatted(&superblock),
+            resources: BTreeMap::new(),
             checker: Checker::default(),
             notices: VecDeque::new(),
             by_host: BTreeMap::new(),

@@ -62,7 +62,7 @@ impl Buffer {
 }
 
 /// What a descriptor leads to. A UUID alone would not do, as anyone can copy one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Identity {
     /// A block device, by its number.
     Device(u64),
@@ -167,6 +167,12 @@ impl Disk {
     /// How many bytes it has.
     pub fn length(&self) -> Result<u64> {
         fs::seek(&self.fd, SeekFrom::End(0)).map_err(|errno| self.failed("measure", errno))
+    }
+
+    /// Whether it is a block device, which no write extends.
+    pub fn is_device(&self) -> Result<bool> {
+        let stat = fs::fstat(&self.fd).map_err(|errno| self.failed("examine", errno))?;
+        Ok(is_block_device(&stat))
     }
 
     /// The least that the storage can write. File systems that do not say take any size, or

@@ -36,6 +36,8 @@
 
 pub mod admin;
 #[doc(hidden)]
+pub mod areas;
+#[doc(hidden)]
 pub mod binding;
 mod cancel;
 #[doc(hidden)]
@@ -92,5 +94,6 @@ pub mod hosting {
     pub use crate::latch::{locked, spawn};
     pub use crate::links::Cork;
     pub use crate::node::hosting::{Event, HostKey, Hosted, Place, Sink};
+    pub use crate::node::resources::SlotView;
     pub use crate::node::suspend::{SavedHost, SavedPlace, Surroundings, Suspended};
 }

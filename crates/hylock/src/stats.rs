@@ -93,7 +93,7 @@ impl Counters {
             (Purpose::RowRead(_) | Purpose::RowWrite(_), Io::Read { .. }) => &self.lock_reads,
             (Purpose::RowRead(_) | Purpose::RowWrite(_), Io::Write { .. }) => &self.lock_writes,
             (Purpose::Pulse, _) => &self.pulses,
-            (Purpose::Scan | Purpose::Patrol, _) => &self.scans,
+            (Purpose::Scan | Purpose::Patrol(_), _) => &self.scans,
             (Purpose::Membership | Purpose::Verdict(_), _) => &self.membership_io,
         };
         counter.add_one();

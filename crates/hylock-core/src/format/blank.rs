@@ -38,6 +38,9 @@ pub fn write_blank<E>(
             }
         }
     }
+    for door in (0..layout.shared_doors()).filter(|_| !is_table) {
+        put(Admission::default().write(&layout, door, Knock::X));
+    }
     write(slots_start, &chunk)?;
 
     let row_length = layout.row(0).length();

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::sector::{HEADER_LENGTH, Kind, counter, split, variant};
+use super::sector::{HEADER_LENGTH, Kind, Seal, counter, split, variant};
 use super::{Damage, Entry, RowLayout};
 use crate::{Io, Slot};
 
@@ -127,8 +127,13 @@ impl<'a> RowImage<'a> {
     /// The cell of a slot within the bands that were read.
     pub fn cell(&self, slot: Slot) -> Cell<'a> {
         let sector = |index| {
-            let body = self.open(Kind::Cell, self.layout.sector(slot, index))?;
-            CellSector::decode(body, slot)
+            let offset = self.layout.sector(slot, index);
+            let mut sector = CellSector::decode(self.open(Kind::Cell, offset)?, slot)?;
+            // Its lockspace has been written anew, and its generations mean nothing in this one.
+            if self.seal_at(offset) != self.layout.seal && self.layout.seal.names_a_lockspace() {
+                sector.header.generation = 0;
+            }
+            Ok(sector)
         };
         Cell { slot, sectors: (0..self.layout.cell_sectors).map(sector).collect() }
     }
@@ -149,7 +154,12 @@ impl<'a> RowImage<'a> {
     }
 
     fn open(&self, kind: Kind, offset: u64) -> Result<&'a [u8], Damage> {
-        self.layout.seal.open(kind, offset, (self.layout.start, self.bytes))
+        self.seal_at(offset).open(kind, offset, (self.layout.start, self.bytes))
+    }
+
+    fn seal_at(&self, offset: u64) -> Seal {
+        let RowLayout { seal, start, is_beside, .. } = self.layout;
+        if is_beside { seal.as_found(offset, (start, self.bytes)) } else { seal }
     }
 }
 

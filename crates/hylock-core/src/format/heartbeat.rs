@@ -1,6 +1,7 @@
 //! A slot's heartbeat. Only its host writes it, or that host's guard once the host has exited.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use zerocopy::little_endian::{U16, U32, U64};
@@ -22,6 +23,9 @@ pub const ACCUSATIONS_MAX: usize = 6;
 
 /// Where a host's journal is, in whatever form its replayers understand.
 pub type Journal = Bytes<32>;
+
+/// What the front end of a host with a fixed slot has to tell the others.
+pub type Notice = Bytes<80>;
 
 /// What a slot's latest host says of itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -152,6 +156,10 @@ pub struct Heartbeat {
     pub written_at: u64,
     /// Who the host is.
     pub profile: Profile,
+    /// In a fixed slot: its own lease and ride-through, which replace the lockspace's.
+    pub lease: Option<Duration>,
+    /// In a fixed slot: the last that it has posted.
+    pub notice: Notice,
 }
 
 /// A slot and the low 48 bits of a generation, which is never 0; or zeros for nobody.
@@ -175,6 +183,17 @@ impl RawHost {
 struct RawAccusation {
     host: RawHost,
     pulse: U64,
+}
+
+/// Fixed slots have no witnesses, and this stands where accusations would.
+#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+struct RawPosting {
+    /// In milliseconds, or 0.
+    lease: U32,
+    notice_length: u8,
+    notice: [u8; 80],
+    spare: [u8; 11],
 }
 
 /// IPv4 is mapped into IPv6. Port 0 means no address.
@@ -239,7 +258,14 @@ impl Heartbeat {
         let accusation = |raw: &RawAccusation| {
             Some(Accusation { host: raw.host.get()?, pulse: raw.pulse.get() })
         };
+        let (accusations, posting) = match layout.is_fixed() {
+            true => (&[][..], zerocopy::transmute!(raw.accusations)),
+            false => (&raw.accusations[..], RawPosting::new_zeroed()),
+        };
+        let lease = Duration::from_millis(posting.lease.get().into());
         Ok(Heartbeat {
+            lease: Some(lease).filter(|lease| !lease.is_zero()),
+            notice: front(&posting.notice, posting.notice_length)?,
             owner: Uuid(raw.owner),
             generation: counter(raw.generation)?,
             state: variant(&[SlotState::Clear, SlotState::InUse, SlotState::Stopped], raw.state)?,
@@ -257,7 +283,7 @@ impl Heartbeat {
             may_witness: raw.flags & MAY_WITNESS != 0,
             wants_repair: raw.flags & WANTS_REPAIR != 0,
             witnesses: raw.witnesses.iter().filter_map(|host| host.get()).collect(),
-            accusations: raw.accusations.iter().filter_map(accusation).collect(),
+            accusations: accusations.iter().filter_map(accusation).collect(),
             wanted: WantedRows(raw.wanted),
             written_at: raw.written_at.get(),
             profile: Profile {
@@ -283,7 +309,17 @@ impl Heartbeat {
 
     /// The write that puts this in `slot`.
     pub fn write(&self, layout: &Layout, slot: Slot) -> Io {
-        layout.seal().write(Kind::Heartbeat, layout.heartbeat(slot), self.raw().as_bytes())
+        let mut raw = self.raw();
+        if layout.is_fixed() {
+            let lease = self.lease.unwrap_or_default().as_nanos().div_ceil(1_000_000);
+            raw.accusations = zerocopy::transmute!(RawPosting {
+                lease: u32::try_from(lease).unwrap_or(u32::MAX).into(),
+                notice_length: self.notice.len() as u8,
+                notice: self.notice.padded(),
+                spare: [0; 11],
+            });
+        }
+        layout.seal().write(Kind::Heartbeat, layout.heartbeat(slot), raw.as_bytes())
     }
 
     fn raw(&self) -> Raw {

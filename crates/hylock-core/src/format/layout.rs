@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! table:  superblock x2 | heartbeat, verdict per slot | 4 admission sectors per slot | rows
-//! fixed:  superblock x2 | heartbeat per slot                (rows lie beside their resources)
+//! fixed:  superblock x2 | heartbeat per slot | shared X sectors    (rows lie beside resources)
 //! row:    cells 0-7 | mark | cells 8-15 | mark | cells 16-31 | mark | cells 32-63 | ...
 //! ```
 
@@ -21,6 +21,8 @@ const LOCKS_MAX: u64 = 10_000_000;
 const ROWS_MAX: u32 = 1 << 24;
 const CELL_LENGTH: usize = 4096;
 const FIRST_BAND_SLOTS: Slot = 8;
+/// All that the smallest of sanlock's areas has to spare.
+const SHARED_DOORS_LENGTH: usize = 16384;
 
 /// How slots are given out, and where rows lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -154,11 +156,16 @@ impl Layout {
         self.geometry
     }
 
+    /// Whether callers name the slots, and rows lie beside resources.
+    pub fn is_fixed(&self) -> bool {
+        self.geometry.arrangement == Arrangement::Fixed
+    }
+
     /// How many bytes the lockspace takes.
     pub fn length(&self) -> u64 {
         let end = match self.geometry.arrangement {
             Arrangement::Table => self.row(self.row_count()).start,
-            Arrangement::Fixed => self.heartbeat(self.geometry.slots),
+            Arrangement::Fixed => self.heartbeat(self.geometry.slots) + SHARED_DOORS_LENGTH as u64,
         };
         end - self.start
     }
@@ -186,15 +193,16 @@ impl Layout {
         RowLayout { start: first.start + u64::from(row) * first.length(), ..first }
     }
 
-    /// The row beside a resource, which follows the [`Resource`](super::Resource) sector at
-    /// `offset` of any device.
-    pub fn row_beside(&self, offset: u64) -> RowLayout {
-        RowLayout { cell_sectors: 1, ..self.row_at(offset + self.sectors(1)) }
+    /// A [resource's row](super::Resource::row) as this lockspace uses it, if `slot` has a cell there.
+    pub fn share_of(&self, row: RowLayout, slot: Slot) -> Option<RowLayout> {
+        let (seal, slots) = (Seal::new(self.uuid, row.seal.sector_size), self.geometry.slots);
+        let is_fit = self.is_fixed() && row.is_beside && slot < row.slots;
+        is_fit.then_some(RowLayout { seal, slots: slots.min(row.slots), ..row })
     }
 
     fn row_at(&self, start: u64) -> RowLayout {
         let Geometry { slots, cell_sectors, .. } = self.geometry;
-        RowLayout { seal: self.seal(), start, slots, cell_sectors }
+        RowLayout { seal: self.seal(), start, slots, cell_sectors, is_beside: false }
     }
 
     /// The offset of a slot's heartbeat.
@@ -208,10 +216,17 @@ impl Layout {
         self.heartbeat(slot) + self.sectors(1)
     }
 
-    /// The offset of one of a slot's admission sectors, in a table.
+    /// The offset of one of a slot's admission sectors. Fixed slots share theirs, and have only X.
     pub fn admission(&self, slot: Slot, knock: Knock) -> u64 {
-        let index = Knock::ALL.len() * usize::from(slot) + knock as usize;
+        let index = match self.geometry.arrangement {
+            Arrangement::Table => Knock::ALL.len() * usize::from(slot) + knock as usize,
+            Arrangement::Fixed => usize::from(slot) % usize::from(self.shared_doors()),
+        };
         self.heartbeat(self.geometry.slots) + self.sectors(index)
+    }
+
+    pub(super) fn shared_doors(&self) -> Slot {
+        (SHARED_DOORS_LENGTH / self.geometry.sector_size) as Slot
     }
 
     /// Where the lockspace, and so every scan and survey, starts.
@@ -226,7 +241,12 @@ impl Layout {
 
     /// Reads what a scan does, and every admission sector.
     pub fn survey(&self) -> Io {
-        read(self.start, self.admission(self.geometry.slots, Knock::Bell))
+        match self.geometry.arrangement {
+            Arrangement::Table => {
+                read(self.start, self.admission(self.geometry.slots, Knock::Bell))
+            }
+            Arrangement::Fixed => read(self.start, self.start + self.length()),
+        }
     }
 
     pub(crate) fn read_heartbeat(&self, slot: Slot) -> Io {
@@ -234,7 +254,7 @@ impl Layout {
     }
 
     pub(crate) fn read_admission(&self, slot: Slot) -> Io {
-        read(self.admission(slot, Knock::Bell), self.admission(slot + 1, Knock::Bell))
+        read(self.admission(slot, Knock::Bell), self.admission(slot, Knock::Y) + self.sectors(1))
     }
 
     pub(super) fn seal(&self) -> Seal {
@@ -261,6 +281,8 @@ pub struct RowLayout {
     pub(super) start: u64,
     pub(super) slots: Slot,
     pub(super) cell_sectors: usize,
+    /// Such a row outlives its lockspace, so it holds sectors of any.
+    pub(super) is_beside: bool,
 }
 
 impl RowLayout {
@@ -294,13 +316,17 @@ impl RowLayout {
         if band < self.last_band() {
             read(self.start, self.mark(band) + self.sectors(1))
         } else {
-            read(self.start, self.start + self.length())
+            read(self.start, self.end())
         }
     }
 
     /// How many bytes the whole row takes.
     pub fn length(&self) -> u64 {
         self.place(self.slots + Slot::from(self.last_band())) - self.start
+    }
+
+    pub(super) fn end(&self) -> u64 {
+        self.start + self.length()
     }
 
     /// A mark takes the room of a cell, which keeps cells aligned.

@@ -5,6 +5,7 @@
 //! Decoders return an error for any input that they cannot use; none panics.
 
 mod admission;
+mod area;
 mod blank;
 mod cell;
 mod entry;
@@ -17,16 +18,17 @@ mod superblock;
 mod verdict;
 
 pub use admission::{Admission, Knock};
+pub use area::{AreaName, Shape, SpaceArea};
 pub use blank::write_blank;
 pub use cell::{Cell, CellHeader, CellSector, RowImage, encode_band_mark};
 pub use entry::{Claim, ClaimState, Entry, StoredValue, Want};
 pub use fencing::Fencing;
 pub use heartbeat::{
     ACCUSATIONS_MAX, ADDRESSES_MAX, Accusation, Contact, Enforcement, HOST_NAME_MAX, Heartbeat,
-    Journal, Profile, SlotState, WITNESSES_MAX, WantedRows,
+    Journal, Notice, Profile, SlotState, WITNESSES_MAX, WantedRows,
 };
 pub use layout::{Arrangement, Geometry, GeometryError, Layout, RowLayout, SLOTS_MAX};
-pub use resource::Resource;
+pub use resource::{RESOURCE_HEAD_LENGTH, Resource, ResourceArea, Survey};
 pub use sector::{Damage, sealing_uuid};
 pub use superblock::{FORMAT_VERSION, Primitive, SUPERBLOCKS_LENGTH, Superblock, SuperblockError};
 pub use verdict::{Release, Stage, Verdict};

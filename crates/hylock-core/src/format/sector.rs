@@ -37,6 +37,7 @@ pub(super) enum Kind {
     Cell = b'C' as isize,
     BandMark = b'B' as isize,
     Resource = b'R' as isize,
+    Label = b'L' as isize,
 }
 
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
@@ -73,6 +74,16 @@ pub(super) struct Seal {
 impl Seal {
     pub(super) fn new(space: Uuid, sector_size: usize) -> Seal {
         Seal { space: *space.0.first_chunk().expect("half of 16"), sector_size }
+    }
+
+    /// The same, but of whichever lockspace sealed the sector at `offset`.
+    pub(super) fn as_found(&self, offset: u64, (start, bytes): (u64, &[u8])) -> Seal {
+        let sector = offset.checked_sub(start).and_then(|skip| bytes.get(skip as usize..));
+        Seal::new(sealing_uuid(sector.unwrap_or_default()), self.sector_size)
+    }
+
+    pub(super) fn names_a_lockspace(&self) -> bool {
+        self.space != [0; 8]
     }
 
     /// Fills `sector` with a header, `body` and zeros.

@@ -16,7 +16,7 @@ pub const FORMAT_VERSION: u32 = 1;
 /// How many bytes the two copies take at the start of a lockspace, whatever its sector size.
 pub const SUPERBLOCKS_LENGTH: usize = 2 * COPY_STRIDE;
 
-const COPY_STRIDE: usize = 4096;
+pub(super) const COPY_STRIDE: usize = 4096;
 const MAGIC: [u8; 8] = *b"hylock\0\0";
 
 /// The reservation that hosts take around a stake, if any. The stake alone excludes.

@@ -7,6 +7,7 @@
 mod allowance;
 mod approach;
 mod asking;
+mod beside;
 mod damage;
 mod demand;
 mod floors;
@@ -59,13 +60,13 @@ impl Table {
         is_try: bool,
         rank: Rank,
         holder: Holder,
-    ) -> Handle {
-        let handle = Handle { row: cx.layout.row_of(name), serial: cx.next_serial() };
+    ) -> Option<Handle> {
+        let handle = Handle { row: cx.row_of(name)?, serial: cx.next_serial() };
         self.in_row(cx, handle.row, |row, cx| {
             let index = row.find_or_add(name);
             row.change(cx, index, |lock, cx| lock.request(cx, handle, mode, is_try, rank, holder));
         });
-        handle
+        Some(handle)
     }
 
     pub fn convert(&mut self, cx: &mut Context, handle: Handle, mode: Mode, is_try: bool) {
@@ -97,9 +98,9 @@ impl Table {
             return;
         }
         cx.lamport = cx.lamport.max(time);
-        let number = cx.layout.row_of(name.as_bytes());
-        match self.rows.get(&number).and_then(|row| row.find_claimed(name.as_bytes())) {
-            Some(index) => self.in_row(cx, number, |row, cx| {
+        let find = |number| Some((number, self.rows.get(&number)?.find_claimed(name.as_bytes())?));
+        match cx.row_of(name.as_bytes()).and_then(find) {
+            Some((number, index)) => self.in_row(cx, number, |row, cx| {
                 row.floors.raise(from, stamp.version);
                 row.change(cx, index, |lock, cx| lock.hear(cx, from, request, says));
             }),
@@ -124,8 +125,13 @@ impl Table {
     }
 
     pub fn patrol_ended(&mut self, cx: &mut Context, result: IoResult<'_>) {
-        if let (Some(visit), Ok(bytes)) = (self.patrol.visit.take(), result) {
-            self.in_row(cx, visit.row, |row, cx| row.visit_ended(cx, visit, bytes));
+        let Some(visit) = self.patrol.visit.take() else { return };
+        self.in_row(cx, visit.row, |row, cx| {
+            if let Ok(bytes) = result {
+                row.visit_ended(cx, visit, bytes);
+            }
+        });
+        if result.is_ok() {
             self.go_on_patrol(cx, true);
         }
     }
@@ -161,7 +167,8 @@ impl Table {
         let beat = cx.timings.beat;
         cx.poll_period = (POLL_SPACING * self.attentive.len() as u32).clamp(beat / 10, beat);
         if !damaged.is_empty() && !cx.is_leaving {
-            for number in (0..cx.layout.row_count()).filter(|&row| damaged.contains(row)) {
+            let rows = (0..cx.layout.row_count()).chain(cx.attachments.numbers());
+            for number in rows.filter(|&row| damaged.contains(row)).collect::<Vec<_>>() {
                 self.in_row(cx, number, |row, cx| row.inspect(cx));
             }
         }
@@ -222,6 +229,11 @@ impl Table {
 
     pub fn crowd(&self, row: u32, name: &[u8]) -> usize {
         self.rows.get(&row).map_or(0, |row| row.crowd(name))
+    }
+
+    pub fn held(&self, cx: &Context, name: &[u8]) -> Mode {
+        let row = cx.row_of(name).and_then(|number| self.rows.get(&number));
+        row.map_or(Mode::Null, |row| row.held(name))
     }
 
     pub fn is_read_for_holders(&self, row: u32) -> bool {
@@ -293,14 +305,12 @@ impl Table {
         row.is_flagged = self.flagged.contains(number);
         event(row, cx);
         let (wake_at, is_attentive) = row.start_io(cx);
-        // A timer that fires early costs little, so reusing a lock never touches the set.
-        if wake_at < row.timer {
-            self.timers.remove(&(row.timer, number));
-            self.timers.insert((wake_at, number));
-            row.timer = wake_at;
-        }
+        row.wake_by(wake_at, &mut self.timers);
         if is_attentive {
             self.attentive.insert(number);
+        }
+        if let Some(spent_at) = self.detach_if_spent(cx, number) {
+            self.rows.get_mut(&number).expect("it stays").wake_by(spent_at, &mut self.timers);
         }
     }
 }

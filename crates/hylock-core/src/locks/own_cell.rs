@@ -47,10 +47,10 @@ pub(super) struct OwnCell {
 }
 
 impl OwnCell {
-    /// A slot's first host knows that its cell is blank, but not the marks of lower bands.
+    /// A slot's first host knows that its cell in a table is blank, but not the marks of lower bands.
     pub fn new(cx: &Context) -> OwnCell {
         let is_loaded = cx.me.generation == 1 && RowLayout::band_of(cx.me.slot) == 0;
-        OwnCell { is_loaded, ..OwnCell::default() }
+        OwnCell { is_loaded: is_loaded && !cx.layout.is_fixed(), ..OwnCell::default() }
     }
 
     /// Takes over what earlier hosts left. Their write claims become dead marks.

@@ -37,6 +37,10 @@ impl Patrol {
         self.rows.insert(row);
     }
 
+    pub fn remove(&mut self, row: u32) {
+        self.rows.remove(&row);
+    }
+
     /// The row to read now, if it is time.
     pub fn next(
         &mut self,

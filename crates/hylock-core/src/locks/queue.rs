@@ -107,6 +107,12 @@ impl Queue {
         self.holds.iter().fold(Mode::Null, |mode, hold| mode.raised_to(hold.mode))
     }
 
+    /// The same, without holds whose holders have let go.
+    pub fn held_for_good(&self) -> Mode {
+        let holds = self.holds.iter().filter(|hold| !matches!(hold.then, Some(Then::End(_))));
+        holds.fold(Mode::Null, |mode, hold| mode.raised_to(hold.mode))
+    }
+
     /// Most locks only ever have one holder and one waiter, and a first push makes room for four.
     pub fn admit(&mut self, hold: Hold) {
         self.holds.reserve_exact(usize::from(self.holds.is_empty()));

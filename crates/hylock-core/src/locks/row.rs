@@ -1,5 +1,6 @@
 //! One row as this host uses it: its locks, and the reads and writes that they share.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -69,7 +70,8 @@ impl Row {
             needs: Needs::NONE,
             is_flagged: false,
             timer: Instant::NEVER,
-            band: RowLayout::band_of(cx.me.slot.max(used.unwrap_or(0))),
+            band: RowLayout::band_of(cx.me.slot.max(used.unwrap_or(0)))
+                .min(cx.row(number).last_band()),
             reading: None,
             read_ended_at: Instant::default(),
             reads: 0,
@@ -95,6 +97,38 @@ impl Row {
     pub fn crowd(&self, name: &[u8]) -> usize {
         let lock = self.locks.iter().find(|lock| lock.name.as_bytes() == name);
         lock.map_or(0, |lock| lock.queue.holds.len() + lock.queue.waiters.len())
+    }
+
+    pub fn held(&self, name: &[u8]) -> Mode {
+        let lock = self.locks.iter().find(|lock| lock.name.as_bytes() == name);
+        lock.map_or(Mode::Null, |lock| lock.queue.held_for_good())
+    }
+
+    pub fn has_clients(&self) -> bool {
+        self.locks.iter().any(|lock| lock.queue.has_clients())
+    }
+
+    pub fn has_io(&self) -> bool {
+        self.reading.is_some() || self.cell.writing.is_some()
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.cell.owes_write() && self.cell.writing.is_none()
+    }
+
+    pub fn withdraw_idle(&mut self) {
+        let claimed = self.locks.iter_mut().filter(|lock| lock.stake.is_some());
+        claimed.for_each(|lock| lock.withdraw(&mut self.needs));
+    }
+
+    /// A timer that fires early costs little, so reusing a lock never touches the set.
+    #[inline]
+    pub fn wake_by(&mut self, at: Instant, timers: &mut BTreeSet<(Instant, u32)>) {
+        if at < self.timer {
+            timers.remove(&(self.timer, self.number));
+            timers.insert((at, self.number));
+            self.timer = at;
+        }
     }
 
     pub fn find_handle(&self, handle: Handle) -> Option<usize> {
@@ -222,7 +256,7 @@ impl Row {
     pub fn start_io(&mut self, cx: &mut Context) -> (Instant, bool) {
         let due = self.needs.urgent | self.stale_sectors_due(cx);
         if due != 0 || self.cell.owes_write() {
-            let layout = cx.layout.row(self.number);
+            let layout = cx.row(self.number);
             if let Some(io) =
                 self.cell.start_write(cx, &layout, &mut self.locks, due, &mut self.needs)
             {
@@ -281,16 +315,13 @@ impl Row {
             scan: cx.scans.completed(),
             overlaps_write: self.cell.writing.is_some(),
         });
-        cx.start_io(
-            Purpose::RowRead(self.number),
-            cx.layout.row(self.number).read_through(self.band),
-        );
+        cx.start_io(Purpose::RowRead(self.number), cx.row(self.number).read_through(self.band));
     }
 
     pub fn read_ended(&mut self, cx: &mut Context, result: IoResult<'_>) {
         let reading = self.reading.take().expect("a read was in flight");
         (self.read_ended_at, self.reads) = (cx.now, self.reads.saturating_add(1));
-        let layout = cx.layout.row(self.number);
+        let layout = cx.row(self.number);
         match result.map(|bytes| RowImage { layout, band: self.band, bytes }) {
             Ok(image) if image.is_whole() => self.learn(cx, &image, reading),
             Ok(_) => (self.band, self.reads) = (self.band + 1, 0),
@@ -327,6 +358,8 @@ impl Row {
             self.bad_loads += 1;
         } else if !self.cell.is_loaded {
             self.cell.load(cx, image, &own, &mut self.locks, &mut self.needs);
+            // What stood in this place before may have left entries under another name.
+            self.locks.retain(|lock| cx.row_of(lock.name.as_bytes()) == Some(self.number));
             self.reads = 0;
         }
         self.wants_inspection &= !self.cell.is_loaded;
@@ -389,13 +422,13 @@ impl Row {
 
     /// A read of its own, so that no request ever waits behind it.
     pub fn start_visit(&self, cx: &mut Context) -> Visit {
-        cx.start_io(Purpose::Patrol, cx.layout.row(self.number).read_through(self.band));
+        cx.start_io(Purpose::Patrol(self.number), cx.row(self.number).read_through(self.band));
         let version = (!self.cell.owes_write()).then(|| self.cell.version());
         Visit { row: self.number, band: self.band, version }
     }
 
     pub fn visit_ended(&mut self, cx: &mut Context, visit: Visit, bytes: &[u8]) {
-        let image = RowImage { layout: cx.layout.row(self.number), band: visit.band, bytes };
+        let image = RowImage { layout: cx.row(self.number), band: visit.band, bytes };
         for cell in image.cells() {
             if cell.slot != cx.me.slot {
                 self.floors.see(&cell);

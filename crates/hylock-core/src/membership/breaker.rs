@@ -100,8 +100,9 @@ impl Breaker {
                 _ if cx.is_leaving => self.close(cx, table, slot),
                 Case::Queued(at) | Case::Resting(at) if at <= cx.now => {
                     let (name, holder) = (LockName::for_breaking(slot), Holder::default());
-                    let handle =
-                        table.lock(cx, name.as_bytes(), Mode::Exclusive, false, Rank::New, holder);
+                    let handle = table
+                        .lock(cx, name.as_bytes(), Mode::Exclusive, false, Rank::New, holder)
+                        .expect("a table has a row for every name");
                     self.cases.insert(slot, Case::Asking(handle));
                 }
                 _ => {}

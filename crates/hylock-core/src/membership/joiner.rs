@@ -26,9 +26,25 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) enum Joining {
     Pending,
-    Won(Tenure),
+    /// With the time from which its first lease runs.
+    Won(Tenure, Instant),
     Failed(JoinError),
     Abandoned,
+}
+
+/// Since when the storage has done nothing but fail.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Failures(Option<Instant>);
+
+impl Failures {
+    /// Gives up after a lease of them.
+    pub fn add(&mut self, cx: &Context) -> Joining {
+        if cx.now - *self.0.get_or_insert(cx.now) >= cx.timings.lease {
+            Joining::Failed(JoinError::Storage)
+        } else {
+            Joining::Pending
+        }
+    }
 }
 
 /// The porch and the door of a slot, and since when they have looked like that.
@@ -65,7 +81,7 @@ pub(crate) struct Joiner {
     pause: Duration,
     io_due: Instant,
     io_started: Instant,
-    failing_since: Option<Instant>,
+    failures: Failures,
 }
 
 impl Joiner {
@@ -82,7 +98,7 @@ impl Joiner {
             pause: Duration::ZERO,
             io_due: now,
             io_started: now,
-            failing_since: None,
+            failures: Failures::default(),
         }
     }
 
@@ -113,17 +129,7 @@ impl Joiner {
 
     pub fn reserve_ended(&mut self, cx: &Context, outcome: Reserved) -> Joining {
         if outcome == Reserved::Failed && self.awaits_reservation {
-            self.failed(cx)
-        } else {
-            Joining::Pending
-        }
-    }
-
-    /// Gives up once the storage has done nothing but fail for a lease.
-    fn failed(&mut self, cx: &Context) -> Joining {
-        let failing = cx.now - *self.failing_since.get_or_insert(cx.now);
-        if failing >= cx.timings.lease {
-            Joining::Failed(JoinError::Storage)
+            self.failures.add(cx)
         } else {
             Joining::Pending
         }
@@ -132,9 +138,9 @@ impl Joiner {
     pub fn handle_io(&mut self, cx: &mut Context, result: IoResult<'_>) -> Joining {
         let Ok(bytes) = result else {
             self.io_due = cx.retry_at();
-            return self.failed(cx);
+            return self.failures.add(cx);
         };
-        (self.failing_since, self.io_due) = (None, cx.now);
+        (self.failures, self.io_due) = (Failures::default(), cx.now);
         let Some(attempt) = &mut self.attempt else {
             return self.choose(cx, bytes).map_or_else(Joining::Failed, |()| Joining::Pending);
         };
@@ -147,7 +153,7 @@ impl Joiner {
             Outcome::Continue => {}
             Outcome::Won => {
                 cx.reservation.leave(&None);
-                return Joining::Won(attempt.tenure);
+                return Joining::Won(attempt.tenure, cx.now);
             }
             Outcome::Lost => {
                 cx.reservation.leave(&None);
@@ -277,7 +283,11 @@ impl Joiner {
     }
 
     fn draw(&mut self) -> u128 {
-        self.draws += 1;
-        SipHasher24::new_with_key(&self.config.seed.0).hash(&self.draws.to_le_bytes()).as_u128()
+        draw(&self.config, &mut self.draws)
     }
+}
+
+pub(super) fn draw(config: &Config, draws: &mut u64) -> u128 {
+    *draws += 1;
+    SipHasher24::new_with_key(&config.seed.0).hash(&draws.to_le_bytes()).as_u128()
 }

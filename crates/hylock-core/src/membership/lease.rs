@@ -20,7 +20,7 @@ use super::read_back::ReadBack;
 use super::testimony::Testimony;
 use super::witnesses::Witnesses;
 use crate::context::Context;
-use crate::format::{Heartbeat, SlotState, WantedRows};
+use crate::format::{Heartbeat, Notice, SlotState, WantedRows};
 use crate::{
     Action, Beat, Channel, Condition, Config, HostId, Instant, Lapse, Load, Message, Purpose,
     Report, Tenure,
@@ -67,23 +67,17 @@ pub(crate) struct Lease {
 impl Lease {
     /// The first pulse must complete within a lease too, or a host that had been broken while
     /// that write hung could come back with a retry.
-    pub fn new(cx: &Context, tenure: Tenure, config: &Config) -> Lease {
+    pub fn new(cx: &Context, tenure: Tenure, since: Instant, config: &Config) -> Lease {
         Lease {
             tenure,
-            heartbeat: Heartbeat {
-                owner: tenure.owner,
-                generation: tenure.host.generation,
-                dead_ceiling: tenure.dead_ceiling,
-                profile: config.profile.clone(),
-                ..Heartbeat::default()
-            },
+            heartbeat: tenure.first_heartbeat(cx, config),
             witnesses: Witnesses::default(),
             testimony: Testimony::default(),
             pacer: Pacer::new(config.overload),
             read_back: ReadBack::new(cx.now),
             sequence: 0,
             began_at: cx.now,
-            deadline: cx.now + cx.timings.lease,
+            deadline: since + cx.timings.lease,
             last_beat: cx.now,
             period_began: cx.now,
             looking_since: None,
@@ -113,6 +107,18 @@ impl Lease {
             pace: self.pacer.pace,
             witnesses: self.reported_witnesses.len(),
         })
+    }
+
+    pub fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    pub fn heartbeat(&self) -> &Heartbeat {
+        &self.heartbeat
+    }
+
+    pub fn post(&mut self, cx: &mut Context, notice: Notice) {
+        (self.heartbeat.notice, cx.wants_pulse) = (notice, true);
     }
 
     pub fn has_journal(&self) -> bool {
@@ -245,7 +251,7 @@ impl Lease {
     /// A host that comes and goes would make others change their witnesses all the time.
     fn may_witness(&self, cx: &Context) -> bool {
         let stays = self.heartbeat.profile.is_daemon || cx.now - self.began_at >= cx.timings.lease;
-        stays && !cx.is_leaving
+        stays && !cx.is_leaving && !cx.layout.is_fixed()
     }
 
     fn pulse_if_due(&mut self, cx: &mut Context) -> bool {

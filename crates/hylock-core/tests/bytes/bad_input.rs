@@ -253,10 +253,10 @@ proptest! {
     #[test]
     fn a_stopper_ends_and_writes_only_over_its_own_heartbeat(spoils in spoils()) {
         let (layout, solo) = (samples::superblock().layout(), spoilt(&spoils));
-        let (mut stopper, first) = Stopper::start(layout, solo.tenure());
+        let (mut stopper, first) = Stopper::start(layout, solo.tenure(), Instant::NEVER, Default::default());
         let (mut step, mut steps, mut writes) = (Step::Io(first), 0, Vec::new());
         while let Step::Io(io) = step {
-            step = stopper.resume(Ok(match io {
+            step = stopper.resume(Instant(0), Ok(match io {
                 Io::Read { offset, length } => &solo.disk[offset as usize..][..length],
                 Io::Write { offset, .. } => {
                     writes.push(offset);

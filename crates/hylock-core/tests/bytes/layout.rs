@@ -10,8 +10,6 @@ use crate::any;
 use crate::samples::{self, blank};
 use crate::solo::Solo;
 
-const MIB: u64 = 1 << 20;
-
 fn row_sectors(row: RowLayout, geometry: Geometry, cell_sectors: usize) -> Vec<u64> {
     let cell = |slot| (0..cell_sectors).map(move |index| row.sector(slot, index));
     let marks = (0..row.last_band()).map(|band| row.mark(band));
@@ -32,12 +30,6 @@ fn covers(read: &Io, sector: u64) -> bool {
     (offset..offset + length as u64).contains(&sector)
 }
 
-fn fixed(sector_size: usize, slots: Slot) -> Superblock {
-    let arrangement = Arrangement::Fixed;
-    let geometry = Geometry { arrangement, sector_size, slots, rows: 0, cell_sectors: 1 };
-    Superblock { geometry, ..samples::superblock() }
-}
-
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(64))]
 
@@ -46,6 +38,8 @@ proptest! {
         let (layout, geometry) = (superblock.layout(), superblock.geometry);
         let of_slot = |slot| slot_sectors(&layout, slot);
         let mut sectors = Vec::from_iter((0..geometry.slots).flat_map(of_slot));
+        let doors = (0..SLOTS_MAX as Slot).map(|slot| layout.admission(slot, Knock::X));
+        sectors.extend(std::collections::BTreeSet::from_iter(doors.filter(|_| layout.is_fixed())));
         // Both ends of the table, and two neighbours anywhere in it.
         let row = row % geometry.rows.max(1);
         let rows = std::collections::BTreeSet::from([0, row, row + 1, geometry.rows]);
@@ -64,7 +58,7 @@ proptest! {
     #[test]
     fn reads_cover_what_they_are_for(superblock in any::superblock(SLOTS_MAX as Slot, 4)) {
         let (layout, geometry) = (superblock.layout(), superblock.geometry);
-        let (scan, survey, row) = (layout.scan(), layout.survey(), layout.row_beside(MIB));
+        let (scan, survey, row) = (layout.scan(), layout.survey(), layout.row(0));
         for slot in 0..geometry.slots {
             let sectors = slot_sectors(&layout, slot);
             prop_assert!(sectors.iter().take(2).all(|&sector| covers(&scan, sector)));
@@ -151,21 +145,4 @@ fn impossible_shapes_are_refused() {
     assert_eq!(table.sized_for(0, 8), Err(GeometryError::Locks(0)));
     assert_eq!(table.sized_for(u64::MAX, 8), Err(GeometryError::Locks(u64::MAX)));
     assert_eq!(table.sized_for(1, 256), Err(GeometryError::NameLength(256)));
-}
-
-#[test]
-fn fixed_slots_and_rows_beside_resources_fit_the_areas_of_sanlocks_clients() {
-    for (sector_size, hosts, area) in [(512, 2000, MIB), (4096, 250, MIB), (4096, 2000, 8 * MIB)] {
-        let superblock = Superblock { start: 3 * area, ..fixed(sector_size, hosts) };
-        let disk = blank(&superblock);
-        assert_eq!(Superblock::decode(&disk), Ok(superblock));
-        assert!(disk.len() as u64 <= area, "{hosts} hosts take {} bytes", disk.len());
-
-        let (layout, at) = (superblock.layout(), 67 * area);
-        let resource = Resource { name: [b'r'; 255][..].into(), token_floor: 0 };
-        let length = resource.encode(&layout, at).len() as u64;
-        assert!(length <= area, "a row for {hosts} hosts takes {length} bytes");
-        let sectors = row_sectors(layout.row_beside(at), superblock.geometry, 1);
-        assert!(sectors.iter().all(|sector| (at + 1..at + length).contains(sector)));
-    }
 }

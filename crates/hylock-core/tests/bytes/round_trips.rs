@@ -93,22 +93,6 @@ proptest! {
     }
 
     #[test]
-    fn resources(
-        superblock in any::superblock(100, 1),
-        (name, token_floor, mebibytes) in (any::name(), any::counter(), 0..1u64 << 30),
-    ) {
-        let (layout, offset) = (superblock.layout(), mebibytes << 20);
-        let resource = Resource { name: name[..].into(), token_floor };
-        let bytes = resource.encode(&layout, offset);
-        prop_assert_eq!(Resource::decode(&layout, offset, &bytes), Ok(resource));
-
-        let (row, bytes) = (layout.row_beside(offset), &bytes[superblock.geometry.sector_size..]);
-        let image = RowImage { layout: row, band: row.last_band(), bytes };
-        prop_assert!(image.cells().all(|cell| cell.sectors == [Ok(CellSector::default())]));
-        prop_assert!((0..row.last_band()).all(|band| image.mark(band) == Ok(false)));
-    }
-
-    #[test]
     fn messages(message in any::message(any::name())) {
         let bytes = postcard::to_stdvec(&message).unwrap();
         prop_assert_eq!(postcard::from_bytes::<Message>(&bytes), Ok(message));

@@ -58,22 +58,14 @@ pub enum Kind {
     Admission,
     Cell,
     BandMark,
-    Resource,
 }
 
 /// Where the samples belong.
 pub const SLOT: Slot = 3;
-pub const RESOURCE_AT: u64 = 1 << 20;
 
 impl Kind {
-    pub const ALL: [Kind; 6] = [
-        Kind::Heartbeat,
-        Kind::Verdict,
-        Kind::Admission,
-        Kind::Cell,
-        Kind::BandMark,
-        Kind::Resource,
-    ];
+    pub const ALL: [Kind; 5] =
+        [Kind::Heartbeat, Kind::Verdict, Kind::Admission, Kind::Cell, Kind::BandMark];
 
     /// A sector of this kind, with something different in every field.
     pub fn sample(self, superblock: &Superblock) -> Vec<u8> {
@@ -94,10 +86,6 @@ impl Kind {
             Kind::BandMark => {
                 let at = layout.row(0).mark(0) - layout.start();
                 return blank(superblock)[at as usize..][..size].to_vec();
-            }
-            Kind::Resource => {
-                let resource = Resource { name: b"vm"[..].into(), token_floor: 9 };
-                return resource.encode(&layout, RESOURCE_AT)[..size].to_vec();
             }
         };
         written(write).1
@@ -127,7 +115,6 @@ impl Kind {
                 let bytes = &row_with_it_at(row.mark(0));
                 RowImage { layout: row, band: 0, bytes }.mark(0).map(drop)
             }
-            Kind::Resource => Resource::decode(layout, RESOURCE_AT, sector).map(drop),
         }
     }
 }

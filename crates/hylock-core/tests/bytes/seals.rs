@@ -60,7 +60,7 @@ fn no_other_sector_of_the_lockspace_can_stand_in_for_one() {
             let decoded = disk.chunks(size).map(|it| kind.decode(&superblock.layout(), it));
             let sealed: Vec<_> = decoded.filter(|it| *it != Err(Damage::Checksum)).collect();
             let (believed, others): (Vec<_>, Vec<_>) = sealed.into_iter().partition(Result::is_ok);
-            assert_eq!(believed.len(), usize::from(kind != Kind::Resource), "{kind:?}");
+            assert_eq!(believed.len(), 1, "{kind:?}");
             assert!(others.len() > 100 && others.iter().all(|it| *it == Err(Damage::Misplaced)));
         }
     }
@@ -93,7 +93,6 @@ fn impossible_counters_and_codes_are_malformed() {
         (Kind::Cell, "name length", 41, vec![0]),
         (Kind::Cell, "active mode", 44, vec![6]),
         (Kind::BandMark, "mark", 0, vec![2]),
-        (Kind::Resource, "token floor", 0, huge()),
     ] {
         let mut sector = kind.sample(&superblock);
         scribble(&mut sector, &[(at, bytes)]);

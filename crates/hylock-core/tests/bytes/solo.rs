@@ -51,6 +51,7 @@ impl Solo {
             stopped_owners: Vec::new(),
             wait_for_slot: false,
             only_slot: Some(0),
+            lease: None,
             token_window: TOKEN_WINDOW,
             overload: Default::default(),
             can_replay: false,

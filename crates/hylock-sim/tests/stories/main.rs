@@ -11,6 +11,7 @@ mod damage;
 mod demands;
 mod fairness;
 mod fences;
+mod fixed;
 mod guarantees;
 mod hand_off;
 mod heartbeats;

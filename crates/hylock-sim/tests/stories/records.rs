@@ -1,8 +1,7 @@
 //! What a host keeps of a lock, and what the disk shows of it.
 
 use hylock_core::format::ClaimState::{Free, HandedOn, Locked, Managed, Requested};
-use hylock_core::format::{CellSector, Entry, Resource, RowImage};
-use hylock_core::{Io, NAME_MAX, Refusal};
+use hylock_core::{NAME_MAX, Refusal};
 use hylock_sim::Setup;
 
 use crate::stage::*;
@@ -118,26 +117,6 @@ fn a_claim_shows_when_it_was_last_taken_or_released() {
 
     assert!((released - taken).abs_diff(3000) < 100, "{taken} then {released}");
     assert!((retaken - released).abs_diff(3000) < 100, "{released} then {retaken}");
-}
-
-/// L9: a row can lie beside its resource, where one read shows the lock and its claims.
-#[test]
-fn one_read_beside_a_resource_shows_whether_it_is_locked() {
-    let (mut sim, [ada]) = hosts();
-    sim.acquire(ada, "vm", Exclusive);
-    let (layout, claim) = (sim.layout(), Entry::Claim(sim.claim(ada, "vm").unwrap()));
-
-    // The simulated hosts use the table, so Ada's claim is carried to the volume for her.
-    let (at, resource) = (1 << 20, Resource { name: b"vm"[..].into(), token_floor: 0 });
-    let (mut read, row) = (resource.encode(&layout, at), layout.row_beside(at));
-    let sector = CellSector { entries: vec![(b"vm", claim)], ..CellSector::default() };
-    let Io::Write { offset, bytes } = sector.write(&row, sim.slot(ada), 0) else { panic!() };
-    read[(offset - at) as usize..][..bytes.len()].copy_from_slice(&bytes);
-
-    assert_eq!(Resource::decode(&layout, at, &read), Ok(resource));
-    let image = RowImage { layout: row, band: row.last_band(), bytes: &read[bytes.len()..] };
-    let claimants = image.cells().filter(|cell| cell.sectors == [Ok(sector.clone())]);
-    assert!(claimants.map(|cell| cell.slot).eq([sim.slot(ada)]));
 }
 
 /// L10: the table ties any name to a lock, and names that share a row do not share a lock.

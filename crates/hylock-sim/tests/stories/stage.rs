@@ -64,11 +64,14 @@ pub fn one_row(mut setup: Setup) -> Setup {
     setup
 }
 
+pub fn seed() -> u64 {
+    std::env::var("STORY_SEED").map_or(0, |it| it.parse().expect("a number"))
+}
+
 impl Story {
     /// An empty lockspace. Each `take` of a story has other luck.
     pub fn new(setup: Setup, way: Way, take: u64) -> Story {
-        let seed = std::env::var("STORY_SEED").map_or(0, |it| it.parse().expect("a number"));
-        let mut sim = Sim::new(setup, take << 32 | seed);
+        let mut sim = Sim::new(setup, take << 32 | seed());
         sim.keep_trace(20_000);
         Story { sim, has_network: way == Way::Links }
     }

@@ -137,7 +137,8 @@ impl Post {
     pub fn free_slot(&mut self, disk: &Disk) {
         self.receive();
         let Some(tenure) = self.tenure.take() else { return };
-        mark_stopped(disk, &self.superblock, tenure, self.record.as_ref());
+        let deadline = self.board.lease().deadline();
+        mark_stopped(disk, &self.superblock, tenure, deadline, self.record.as_ref());
         self.record = None;
     }
 }
@@ -148,6 +149,7 @@ pub fn mark_stopped(
     disk: &Disk,
     superblock: &Superblock,
     tenure: Tenure,
+    deadline: Instant,
     record: Option<&OwnedFd>,
 ) {
     record.into_iter().for_each(StateFolder::mark_stopped);
@@ -160,9 +162,11 @@ pub fn mark_stopped(
         let _ = reserver.perform(Reserve::Release);
     }
     let mut buffer = Buffer::default();
-    let (mut stopper, mut io) = Stopper::start(superblock.layout(), tenure);
-    while let Step::Io(next) = stopper.resume(disk.perform(&io, &mut buffer).map_err(|_| IoFailed))
-    {
+    let (mut stopper, mut io) =
+        Stopper::start(superblock.layout(), tenure, deadline, superblock.timings.grace);
+    loop {
+        let result = disk.perform(&io, &mut buffer).map_err(|_| IoFailed);
+        let Step::Io(next) = stopper.resume(crate::clock::now(), result) else { return };
         io = next;
     }
 }

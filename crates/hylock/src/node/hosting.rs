@@ -74,11 +74,15 @@ impl Place {
     /// Hosts will use `disk`. If its path leads to it now, they give up once it no longer does.
     /// It may hang on the storage, and so may dropping the last clone.
     pub fn new(options: &Options, disk: Disk) -> Result<Place> {
-        let mut site = Site::new(options.clone().without_guard().settle(disk.path())?);
+        let site = Site::new(options.clone().without_guard().settle(disk.path())?);
         site.usable(disk.superblock()?)?;
+        Ok(Place::on(site, disk))
+    }
+
+    pub(super) fn on(mut site: Site, disk: Disk) -> Place {
         site.checks_path = disk.is_at(disk.path()).unwrap_or(false);
         site.disk = Some(Arc::new(disk));
-        Ok(Place(Arc::new(site)))
+        Place(Arc::new(site))
     }
 
     /// Where it was opened.

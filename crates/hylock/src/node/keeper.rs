@@ -46,18 +46,22 @@ impl Node {
             if self.site.checks_path { clock::now() + beat } else { Instant::NEVER };
         loop {
             let timeout = check_due.min(sync_due) - clock::now();
-            let (notes, has_ended) = {
+            let (notes, spent, has_ended) = {
                 let mut state = self.state();
                 state.is_keeper_busy = false;
                 let (mut state, _) = self
                     .keeper_bell
                     .wait_timeout_while(state, timeout, |state| {
-                        state.notes.is_empty() && state.outcome.is_none()
+                        state.notes.is_empty()
+                            && state.resources.spent.is_empty()
+                            && state.outcome.is_none()
                     })
                     .unwrap_or_else(PoisonError::into_inner);
                 state.is_keeper_busy = true;
-                (std::mem::take(&mut state.notes), state.outcome.is_some())
+                let spent = std::mem::take(&mut state.resources.spent);
+                (std::mem::take(&mut state.notes), spent, state.outcome.is_some())
             };
+            drop(spent);
             for note in notes {
                 if let Note::Joined(me) = note {
                     self.prune_records(setup, me);
@@ -126,11 +130,11 @@ impl Node {
         let mut state = self.state();
         let outcome = state.outcome.clone().expect("the host has ended");
         let (links, leash, record) = (state.links.take(), state.leash.take(), state.record.take());
-        let spent = (state.host.take(), state.disk.take());
+        let spent = (state.host.take(), state.disk.take(), std::mem::take(&mut state.resources));
         let (gear, is_leaving) = (state.gear.take(), state.is_leaving);
         drop(state);
 
-        if self.site.settings.fencing.is_set() {
+        if self.site.settings.fencing.is_set() || self.site.lodging.is_some() {
             record.iter().for_each(StateFolder::mark_stopped);
             gear.iter().for_each(|gear| gear.fencer.retire());
         }

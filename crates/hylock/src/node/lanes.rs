@@ -60,7 +60,10 @@ impl Job {
             Job::Io(Purpose::Scan, _) => Lane::Scan,
             Job::Reserve(_) => Lane::Reserve,
             Job::Io(
-                Purpose::Patrol | Purpose::RowRead(_) | Purpose::RowWrite(_) | Purpose::Verdict(_),
+                Purpose::Patrol(_)
+                | Purpose::RowRead(_)
+                | Purpose::RowWrite(_)
+                | Purpose::Verdict(_),
                 _,
             ) => Lane::Lock,
         }
@@ -175,7 +178,12 @@ impl Node {
             next = match job {
                 Job::Io(purpose, io) => {
                     let pulse_began = (purpose == Purpose::Pulse).then(clock::now);
-                    let result = disk.perform(&io, &mut buffer);
+                    let row = purpose.row().filter(|_| self.site.lodging.is_some());
+                    let result = match row.map(|row| self.state().resources.disk(row)) {
+                        None => disk.perform(&io, &mut buffer),
+                        Some(Some(beside)) => beside.perform(&io, &mut buffer),
+                        Some(None) => Err(io::ErrorKind::NotFound.into()),
+                    };
                     pulse_began.inspect(|&began| self.meters().pulses.record(clock::now() - began));
                     if let (Purpose::RowRead(_), Some(_)) = (purpose, &self.service)
                         && self.state().host.as_ref().is_some_and(|it| it.may_refuse_after(purpose))
@@ -240,6 +248,9 @@ impl Node {
 
 impl Step<'_> {
     fn io_done(&mut self, lane: Lane, purpose: Purpose, io: &Io, result: io::Result<&[u8]>) {
+        // How NFS says that another machine removed a resource's file.
+        let is_gone =
+            result.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::StaleNetworkFileHandle);
         let was_failing =
             std::mem::replace(&mut self.state.lanes.crew(lane).is_failing, result.is_err());
         let result = result.map_err(|error| {
@@ -255,6 +266,9 @@ impl Step<'_> {
             self.state.lock_writes_done += 1;
         }
         self.tell(|host, now| host.handle_io(now, purpose, result));
+        if let Some(row) = purpose.row().filter(|_| is_gone) {
+            self.tell(|host, now| _ = host.detach(now, row, true));
+        }
         if purpose == Purpose::Scan {
             self.follow_accused();
         }

@@ -53,8 +53,10 @@ impl Step<'_> {
     }
 
     pub(super) fn report(&mut self, report: Report) {
-        if let Report::Wanted(handle, demand) = report {
-            return self.wanted(handle, demand);
+        match report {
+            Report::Wanted(handle, demand) => return self.wanted(handle, demand),
+            Report::Held(request, mode) => return self.peeked(request, mode),
+            _ => {}
         }
         let Some(core) = &self.state.host else { return };
         let name = |host: HostId| {

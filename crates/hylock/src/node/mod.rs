@@ -26,6 +26,7 @@ mod lanes;
 mod log;
 mod observed;
 mod replays;
+pub(crate) mod resources;
 mod setup;
 mod state;
 pub(crate) mod suspend;
@@ -51,6 +52,8 @@ use crate::{Error, Peer, Result, clock, overload};
 pub(crate) use calls::Asked;
 use hosting::Service;
 use lanes::Lane;
+use resources::Lodging;
+pub(crate) use setup::random_seed;
 use state::{State, Step};
 
 /// What the successive hosts of one [`Space`](crate::Space) share.
@@ -63,16 +66,19 @@ pub(crate) struct Site {
     disk: Option<Arc<Disk>>,
     /// False if the path belongs to another mount namespace.
     checks_path: bool,
+    /// Set where slots are fixed.
+    lodging: Option<Lodging>,
 }
 
 impl Site {
     pub fn new(settings: Settings) -> Site {
         let (counters, superblock) = Default::default();
-        Site { settings, counters, superblock, disk: None, checks_path: true }
+        Site { settings, counters, superblock, disk: None, checks_path: true, lodging: None }
     }
 
     pub fn timings(&self) -> Timings {
-        self.superblock.get().map(|superblock| superblock.timings).unwrap_or_default()
+        let timings = self.superblock.get().map(|superblock| superblock.timings);
+        timings.unwrap_or_default().with_lease(self.lodging.map(|it| it.lease))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hylock_core::format::{Arrangement, Contact, Profile, Superblock};
+use hylock_core::format::{Contact, Profile, Superblock};
 use hylock_core::{Config, Host, Lapse, Load, TOKEN_WINDOW, Thresholds, Uuid};
 use ring::rand::{SecureRandom, SystemRandom};
 
@@ -58,7 +58,11 @@ impl Node {
             Some(disk) => disk.clone(),
             None => Arc::new(Disk::open(&settings.path, Access::Write)?),
         };
-        let superblock = self.site.usable(disk.superblock()?)?;
+        let superblock = match self.site.superblock.get() {
+            // The first survey compares it with the disk.
+            Some(&superblock) if self.site.lodging.is_some() => superblock,
+            _ => self.site.usable(disk.superblock()?)?,
+        };
         let (links, contact) = match settings.uses_network {
             true => Links::bind(settings.listen).map(|(links, contact)| (Some(links), contact))?,
             false => (None, Contact::default()),
@@ -95,6 +99,7 @@ impl Node {
                 .as_ref()
                 .map_or(settings.wait_for_slot, |it| it.wait_for_slot),
             only_slot: settings.only_slot,
+            lease: self.site.lodging.map(|it| it.lease),
             overload,
             can_replay: settings.replayer.is_some(),
             token_window: TOKEN_WINDOW,
@@ -148,7 +153,7 @@ impl Site {
     /// Refuses a lockspace that cannot be joined, or is not the one that was found first.
     pub fn usable(&self, superblock: Superblock) -> Result<Superblock> {
         let path = self.settings.path.clone();
-        if superblock.geometry.arrangement != Arrangement::Table {
+        if superblock.layout().is_fixed() != self.lodging.is_some() {
             Err(Error::Unsupported { path, feature: "fixed slots" })
         } else if *self.superblock.get_or_init(|| superblock) != superblock {
             Err(Error::Replaced { path })
@@ -158,7 +163,7 @@ impl Site {
     }
 }
 
-fn random_seed() -> Result<Uuid> {
+pub(crate) fn random_seed() -> Result<Uuid> {
     let mut seed = Uuid::default();
     let failed = |_| Error::io("get random bytes", std::io::Error::last_os_error());
     SystemRandom::new().fill(&mut seed.0).map_err(failed)?;

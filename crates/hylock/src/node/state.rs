@@ -19,6 +19,7 @@ use super::hosting::Event;
 use super::inbox::NodeInbox;
 use super::lanes::{Job, Lane, Lanes};
 use super::log::{Note, named};
+use super::resources::Resources;
 use crate::client::wire::Answer;
 use crate::disk::Disk;
 use crate::guard::Tether;
@@ -41,6 +42,7 @@ pub(super) struct State {
     pub leash: Option<Arc<dyn Tether>>,
     pub gear: Option<Arc<Gear>>,
     pub lanes: Lanes,
+    pub resources: Resources,
     pub calls: HashMap<Handle, Call>,
     /// How many locks callers have.
     pub holds: usize,
@@ -159,6 +161,7 @@ impl<'a> Step<'a> {
             }
             Action::Joined(me) => self.joined(me),
             Action::MarksCleared => self.wakeups.wakers.extend(node.marks_cleared.set(())),
+            Action::Detached(row) => self.detached(row),
             Action::Report(report) => self.report(report),
             Action::Replay(dead) => {
                 self.state.replays += 1;

@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::hosting::{HostKey, Hosted, Place, Service, Sink};
 use super::lanes::Job;
+use super::resources::{Lodging, Resources, SavedResources};
 use super::setup::Setup;
 use super::state::State;
 use super::{Node, Site};
@@ -40,6 +41,7 @@ pub struct SavedPlace {
     stats: Stats,
     /// Its hosts have published this, whatever the configuration says by now.
     fencing: Fencing,
+    lodging: Option<Lodging>,
 }
 
 /// A [`Hosted`], as plain data.
@@ -63,6 +65,7 @@ struct Running<'a> {
     folder: Option<StateFolder>,
     record: Option<Fd>,
     links: Option<SavedLinks>,
+    resources: SavedResources,
 }
 
 impl SavedHost<'_> {
@@ -75,7 +78,7 @@ impl SavedHost<'_> {
 impl Place {
     /// Adds its descriptor to `outgoing`.
     pub fn save(&self, outgoing: &mut Outgoing) -> SavedPlace {
-        let Site { settings, counters, superblock: _, disk, checks_path } = &*self.0;
+        let Site { settings, counters, superblock: _, disk, checks_path, lodging } = &*self.0;
         SavedPlace {
             path: settings.path.clone(),
             disk: outgoing.carry(disk.as_ref().expect("a place is given one")),
@@ -83,16 +86,18 @@ impl Place {
             checks_path: *checks_path,
             stats: counters.read(),
             fencing: settings.fencing.clone(),
+            lodging: *lodging,
         }
     }
 
     /// It touches no storage. `options` are for the hosts that join from now on.
     pub fn restore(saved: SavedPlace, incoming: &mut Incoming, options: &Options) -> Result<Place> {
-        let SavedPlace { path, disk, superblock, checks_path, stats, fencing } = saved;
+        let SavedPlace { path, disk, superblock, checks_path, stats, fencing, lodging } = saved;
         let mut site = Site::new(options.clone().fencing(fencing).without_guard().settle(&path)?);
         site.disk = Some(Arc::new(incoming.take::<Disk>(disk).map_err(lacking)?));
         (site.superblock, site.checks_path) = (superblock.into(), checks_path);
         site.counters.set(stats);
+        lodging.into_iter().for_each(|lodging| site.lodge(lodging));
         Ok(Place(Arc::new(site)))
     }
 }
@@ -146,6 +151,7 @@ impl Hosted {
             && !state.is_checking_path
             && !state.is_checking_keys
             && state.notes.is_empty()
+            && state.resources.spent.is_empty()
             && state.replays == 0
             && state.outcome.is_none();
         is_still.then(|| Suspended { node: &self.0, state })
@@ -191,6 +197,7 @@ impl Suspended<'_> {
             folder: state.folder.as_deref().cloned(),
             record: state.record.as_ref().map(|record| outgoing.carry(record)),
             links: state.links.as_ref().map(|links| links.save(outgoing)),
+            resources: state.resources.save(outgoing),
         });
         let (page, wait_for_slot) = (service.page.save(outgoing), service.wait_for_slot);
         SavedHost { page, wait_for_slot, is_leaving: state.is_leaving, running }
@@ -210,8 +217,10 @@ impl Node {
         let record = saved.record.map(|it| incoming.take(it)).transpose().map_err(lacking)?;
         let links = saved.links.map(|it| Links::restore(it, incoming)).transpose();
         let links = links.map_err(lacking)?;
+        let resources = Resources::restore(saved.resources, incoming).map_err(lacking)?;
         {
             let mut state = self.state();
+            state.resources = resources;
             (state.disk, state.folder, state.record) = (Some(disk.clone()), folder.clone(), record);
             (state.links, state.leash, state.is_keeper_busy) = (links, tether, true);
         }

@@ -1,5 +1,6 @@
 //! The library's promises, on real files with real threads and processes.
 
+mod areas;
 mod bad_input;
 mod conversions;
 mod costs;

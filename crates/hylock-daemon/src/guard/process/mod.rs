@@ -260,6 +260,7 @@ impl Post {
                         &Disk::from(host.disk),
                         &host.charge.superblock,
                         tenure,
+                        host.board.lease().deadline(),
                         record.as_ref(),
                     );
                 }

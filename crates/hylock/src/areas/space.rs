@@ -1,0 +1,115 @@
+//! The area of a lockspace with fixed slots.
+
+use std::time::{Duration, SystemTime};
+
+use hylock_core::format::{Damage, Heartbeat, SUPERBLOCKS_LENGTH, SlotState, Superblock};
+use hylock_core::{Io, Slot};
+
+use super::{AreaError, Result, SpaceArea, before_writing, explain, read, read_at, write_unopened};
+use crate::disk::{Disk, OPENING_LENGTH};
+use crate::node::random_seed;
+
+/// Every byte of a new area, which opens once its superblocks have been written.
+pub fn space_image(offset: u64, area: &SpaceArea) -> Result<Vec<u8>> {
+    area.timings().check().map_err(|error| AreaError::Unfit(error.to_string()))?;
+    if !area.shape.is_sound() {
+        return Err(AreaError::Unfit(format!("no lockspace fits {:?}", area.shape)));
+    }
+    Ok(area.image(random_seed()?, offset))
+}
+
+/// Writes a new lockspace, which voids every claim made under the last one.
+pub fn write_space(disk: &Disk, offset: u64, area: &SpaceArea) -> Result<()> {
+    let found = before_writing(disk, offset, area.shape)?;
+    let image = space_image(offset, area)?;
+    if let Some(old) = Superblock::decode(&found).ok().filter(|old| old.start == offset)
+        && has_live_host(disk, &old)?
+    {
+        return Err(AreaError::InUse);
+    }
+    write_unopened(disk, offset, &image, SUPERBLOCKS_LENGTH)?;
+    Ok(disk.write_at(offset, &image[..SUPERBLOCKS_LENGTH])?)
+}
+
+fn has_live_host(disk: &Disk, superblock: &Superblock) -> Result<bool> {
+    let members = || -> Result<Vec<Heartbeat>> {
+        let slots = read_slots(disk, superblock)?.into_iter().flatten();
+        Ok(slots.filter(|heartbeat| heartbeat.state == SlotState::InUse).collect())
+    };
+    let before = match members() {
+        Err(AreaError::PastEnd) => return Ok(false),
+        other => other?,
+    };
+    for _ in 0..if before.is_empty() { 0 } else { 12 } {
+        std::thread::sleep(superblock.timings.slow_beat() / 6);
+        if members()?.iter().any(|heartbeat| !before.contains(heartbeat)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// The lockspace at `offset`.
+pub fn read_space(disk: &Disk, offset: u64) -> Result<(SpaceArea, Superblock)> {
+    let bytes = read_at(disk, offset, OPENING_LENGTH)?;
+    // Its second superblock may have outlived a resource's, or sanlock's, writing of the area.
+    let is_ours = |it: &Superblock| it.start == offset && it.layout().is_fixed();
+    let superblock = match (explain(offset, &bytes[..512]), Superblock::decode(&bytes)) {
+        (AreaError::Sanlock, _) => return Err(AreaError::Sanlock),
+        (_, Ok(superblock)) if is_ours(&superblock) => superblock,
+        _ => return Err(explain(offset, &bytes)),
+    };
+    let area = SpaceArea::decode(&superblock, &bytes).map_err(|_| AreaError::Damaged)?;
+    let (space, storage) = (area.shape.sector_size, disk.sector_size()?);
+    if space < storage {
+        return Err(crate::Error::SectorSize { path: disk.path().into(), space, storage }.into());
+    }
+    Ok((area, superblock))
+}
+
+/// Every heartbeat. One that a pulse may merely have torn is read again.
+pub fn read_slots(
+    disk: &Disk,
+    superblock: &Superblock,
+) -> Result<Vec<std::result::Result<Heartbeat, Damage>>> {
+    let layout = superblock.layout();
+    let mut slots = vec![Err(Damage::Checksum); superblock.geometry.slots.into()];
+    for _ in 0..3 {
+        if slots.iter().any(|slot| slot.is_err()) {
+            let bytes = read(disk, &layout.scan())?;
+            for (slot, heartbeat) in (0..).zip(&mut slots).filter(|(_, it)| it.is_err()) {
+                *heartbeat = Heartbeat::decode(&layout, slot, (layout.start(), &bytes));
+            }
+        }
+    }
+    Ok(slots)
+}
+
+/// Frees the slot and the locks of a host, if it has `generation` or none is given.
+///
+/// The caller vouches that it has no holders, and that no write of it can still land.
+pub fn declare_stopped(
+    disk: &Disk,
+    superblock: &Superblock,
+    slot: Slot,
+    generation: Option<u64>,
+) -> Result<()> {
+    let slots = read_slots(disk, superblock)?;
+    let ceiling = slots.iter().flatten().map(|it| it.ceiling.max(it.dead_ceiling)).max();
+    let heartbeat = match slots.into_iter().nth(slot.into()) {
+        None => return Err(AreaError::Unfit(format!("the lockspace has no slot {slot}"))),
+        Some(Ok(it)) if it.state != SlotState::InUse => return Ok(()),
+        Some(Ok(it)) if generation.is_some_and(|named| named != it.generation) => return Ok(()),
+        Some(Ok(it)) => Heartbeat { pulse: it.pulse + 1, ..it },
+        Some(Err(_)) if generation.is_some() => return Err(AreaError::Damaged),
+        // Its generation is lost, and none may be given out twice. None counts faster than time.
+        Some(Err(_)) => Heartbeat {
+            generation: SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO).as_secs(),
+            ceiling: hylock_core::lost_ceiling(ceiling.unwrap_or(0)),
+            ..Heartbeat::default()
+        },
+    };
+    let stopped = Heartbeat { state: SlotState::Stopped, ..heartbeat };
+    let write: Io = stopped.write(&superblock.layout(), slot);
+    read(disk, &write).map(drop)
+}

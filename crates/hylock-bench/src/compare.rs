@@ -62,7 +62,7 @@ pub fn run(
             }
             let mut site =
                 site.part(&format!("{}{}", system.name, if is_slow { "-slow" } else { "" }))?;
-            if plan.has_workload("many") && !is_slow {
+            if workloads.iter().any(|it| it.name == "many") && !is_slow {
                 site.names_held = BURST;
             }
             if !is_found(system.name, (system.find)(&site), !plan.systems.is_empty())? {

@@ -90,6 +90,8 @@ enum Suite {
     Peers,
     /// hylock with MANAGED on, off, and on with no network
     Managed,
+    /// hylock in sanlock's place, beside sanlock
+    DropIn,
     /// Every command and call, with more and more locks and hosts
     Wide,
 }
@@ -185,9 +187,13 @@ fn run_suite(suite: Suite, site: &Site, arguments: &Arguments) -> Result<Finding
     let (name, systems, workloads) = match suite {
         Suite::Peers => ("peers", systems::PEERS, workloads::PEERS),
         Suite::Managed => ("managed", systems::MANAGED, workloads::MANAGED),
+        Suite::DropIn => ("drop-in", systems::DROP_IN, workloads::DROP_IN),
         Suite::Wide => return wide::run(site, arguments.quick),
     };
     let has_floor = suite == Suite::Peers && plan.has_system(floor::NAME);
+    let names_held =
+        if suite == Suite::DropIn { systems::drop_in::LEASES } else { site.names_held };
+    let site = &Site { names_held, ..site.clone() };
     let rows = compare::run(site, &plan, systems, workloads, has_floor)?.rows();
     ensure!(
         !rows.is_empty(),
@@ -198,7 +204,8 @@ fn run_suite(suite: Suite, site: &Site, arguments: &Arguments) -> Result<Finding
     }
     let method = format!("Rounds: {} of {:?}. {}", plan.rounds, plan.length, site.describe());
     let mut tables = vec![(name, format!("{}\n\n{method}", report::table(&rows)))];
-    tables.extend(targets::table(&rows).map(|table| ("targets", table)));
+    let targets = if suite == Suite::DropIn { "drop-in-targets" } else { "targets" };
+    tables.extend(targets::table(&rows).map(|table| (targets, table)));
     let json = rows.iter().map(serde_json::to_value).collect::<Result<_, _>>()?;
     Ok(Findings { tables, json, chart: (suite == Suite::Peers).then(|| chart::svg(&rows)) })
 }

@@ -48,6 +48,10 @@ const ALL: &[(&str, &str, Measure, f64)] = &[
     ("cli", "library", Rate("etcd1"), 2.0),
     ("join", "daemon", Floor(&["write"]), 20.0),
     ("join", "library", Floor(&["write"]), 20.0),
+    ("same", "drop-in", Rate("sanlock"), 10.0),
+    ("turns", "drop-in", Rate("sanlock"), 5.0),
+    ("fresh", "drop-in", Rate("sanlock"), 2.0),
+    ("join", "drop-in", Rate("sanlock"), 100.0),
 ];
 
 impl Measure {

@@ -53,6 +53,10 @@ const SAME: Workload = Workload {
     stretch: 1,
 };
 const TURNS: Workload = Workload { name: "turns", run: turns::<1>, ..SAME };
+/// By default it outlasts hylock's `keep`, and fills its table.
+const FRESH: Workload = Workload { name: "fresh", run: fresh, stretch: 6, ..SAME };
+const JOIN: Workload =
+    Workload { name: "join", run: join, needs: Some(Feature::Membership), ..SAME };
 const MIX: Workload = Workload { is_challenged: false, ..SAME };
 const CONTEND: Workload = Workload { name: "contend", run: contend, is_race: true, ..MIX };
 const READERS: Workload =
@@ -62,15 +66,17 @@ pub const PEERS: &[Workload] = &[
     SAME,
     TURNS,
     Workload { name: "turns-slow", needs: Some(Feature::SharedDisk), ..TURNS },
-    // By default it outlasts hylock's `keep`, and fills its table.
-    Workload { name: "fresh", run: fresh, stretch: 6, ..SAME },
+    FRESH,
     CONTEND,
     READERS,
     Workload { name: "readers-1%", run: readers_and_writers, ..READERS },
     Workload { name: "many", run: many, ..SAME },
     Workload { name: "cli", run: cli, needs: Some(Feature::Command), ..SAME },
-    Workload { name: "join", run: join, needs: Some(Feature::Membership), ..SAME },
+    JOIN,
 ];
+
+/// What hylock in sanlock's place has targets for.
+pub const DROP_IN: &[Workload] = &[SAME, TURNS, FRESH, JOIN];
 
 /// Reuse and hand-off, mixed.
 pub const MANAGED: &[Workload] = &[

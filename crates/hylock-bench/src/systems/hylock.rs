@@ -94,11 +94,16 @@ impl Machine {
 
     /// Returns once it serves.
     pub fn start_daemon(&self) -> Result<Process> {
+        self.start_daemon_with(&[])
+    }
+
+    /// The same, with options of `hylock daemon`.
+    pub fn start_daemon_with(&self, options: &[&str]) -> Result<Process> {
         let mut command = self.with_options(Process::command(&self.site.hylock));
         // A benchmark must never reset the machine, nor join the lockspaces that it has configured.
         let config = self.folder.with_extension("toml");
         std::fs::write(&config, "watchdog = 'off'")?;
-        command.args(["daemon", "--config"]).arg(config).env("HYLOCK_LOG", "error");
+        command.args(["daemon", "--config"]).arg(config).args(options).env("HYLOCK_LOG", "error");
         let mut daemon = Process::start(&mut command)?;
 
         process::wait_for("the daemon", || {

@@ -1,6 +1,7 @@
 //! The lock services that are compared. To add one, fill in a [`System`] and list it in [`PEERS`].
 
 mod driver;
+pub mod drop_in;
 mod etcd;
 mod flock;
 pub mod hylock;
@@ -32,8 +33,11 @@ pub const PEERS: &[System] = &[
 /// The library with MANAGED on, off, and on with no network.
 pub const MANAGED: &[System] = &[hylock::LIBRARY, hylock::KEEP_NOTHING, hylock::NO_NETWORK];
 
+/// Both through sanlock's client library.
+pub const DROP_IN: &[System] = &[drop_in::SYSTEM, sanlock::SYSTEM];
+
 pub fn all() -> impl Iterator<Item = &'static System> {
-    PEERS.iter().chain(&MANAGED[1..])
+    PEERS.iter().chain(&MANAGED[1..]).chain(&DROP_IN[..1])
 }
 
 pub struct System {

@@ -41,7 +41,7 @@ fn build_driver(site: &Site) -> Result<()> {
         .with_context(|| format!("cannot build its client, which on Debian needs {PACKAGES}"))
 }
 
-fn run_dir(site: &Site, host: usize) -> (&'static str, PathBuf) {
+pub fn run_dir(site: &Site, host: usize) -> (&'static str, PathBuf) {
     ("SANLOCK_RUN_DIR", site.local.join(host.to_string()))
 }
 
@@ -60,13 +60,17 @@ fn start(site: &Site, hosts: usize) -> Result<Vec<Process>> {
         Process::start(&mut command)
     };
     let daemons = (0..hosts).map(start_daemon).collect::<Result<_>>()?;
+    format(site).map(|()| daemons)
+}
+
+/// Has the first host's daemon make the lockspace and its resources.
+pub fn format(site: &Site) -> Result<()> {
     // Formatting writes each mebibyte in full.
     let resources = Pool::of(site).size();
     std::fs::File::create(site.disk())?.set_len((1 + resources) * MIB as u64)?;
     let mut client = Client::start(site, 0)?;
     client.call(Verb::FormatSpace, 0)?;
-    (0..resources).try_for_each(|name| client.call(Verb::FormatResource, name).map(drop))?;
-    Ok(daemons)
+    (0..resources).try_for_each(|name| client.call(Verb::FormatResource, name).map(drop))
 }
 
 fn join(site: &Site, host: usize) -> Result<Box<dyn Locker>> {

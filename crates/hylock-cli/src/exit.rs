@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use hylock::admin::AdminError;
 use hylock::{Error, FenceError};
+use hylock_convert::ConvertError;
 use hylock_daemon::config::ConfigError;
 use hylock_daemon::observatory::MetricsError;
 
@@ -57,6 +58,10 @@ pub fn report(error: &anyhow::Error) -> u8 {
     }
     if let Some(error) = error.downcast_ref::<Error>() {
         code_of(error)
+    } else if let Some(error) = error.downcast_ref::<ConvertError>() {
+        code_of_convert(error)
+    } else if error.is::<crate::areas::Foreign>() {
+        DATA
     } else if error.is::<Usage>() {
         USAGE
     } else if error.is::<ConfigError>() {
@@ -126,6 +131,18 @@ fn code_of_admin(error: &AdminError) -> u8 {
         | AdminError::NoRoom { .. }
         | AdminError::Nowhere { .. } => CANNOT_CREATE,
         _ => SOFTWARE,
+    }
+}
+
+fn code_of_convert(error: &ConvertError) -> u8 {
+    match error {
+        ConvertError::Storage(error) => code_of(error),
+        ConvertError::Io { cause, .. } => code_of_io(cause),
+        ConvertError::Running { .. } | ConvertError::Disturbed { .. } => UNAVAILABLE,
+        ConvertError::Unfinished { .. } => USAGE,
+        ConvertError::NoLockspace { .. }
+        | ConvertError::Unusable { .. }
+        | ConvertError::NoRoomForBlock { .. } => DATA,
     }
 }
 

@@ -1,6 +1,8 @@
 //! The `hylock` program. The library decides; this crate parses arguments and prints.
 
+mod areas;
 mod check;
+mod convert;
 mod daemon;
 mod demo;
 mod doctor;
@@ -68,6 +70,7 @@ enum Command {
     Doctor(doctor::Arguments),
     Daemon(daemon::Arguments),
     Reload(reload::Arguments),
+    Convert(convert::Arguments),
     Dump(dump::Arguments),
     Generate(generate::Arguments),
     Demo(demo::Arguments),
@@ -102,6 +105,7 @@ fn main() -> ExitCode {
         Command::Reload(arguments) => reload::main(arguments, &host),
         Command::Daemon(arguments) => daemon::main(arguments, &host),
         Command::Check(arguments) => check::main(arguments, &host),
+        Command::Convert(arguments) => convert::main(arguments),
         Command::Dump(arguments) => dump::main(arguments),
         Command::Generate(arguments) => generate::main(arguments),
         Command::Demo(arguments) => demo::main(arguments),

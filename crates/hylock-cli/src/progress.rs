@@ -45,7 +45,8 @@ impl Display {
     }
 }
 
-fn bar(length: u64, template: &str) -> ProgressBar {
+/// A bar that is cleared when dropped.
+pub fn bar(length: u64, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("a valid template");
     ProgressBar::new(length)
         .with_style(style.progress_chars("=> "))

@@ -1,5 +1,6 @@
 //! `hylock status`.
 
+mod areas;
 mod json;
 mod tables;
 
@@ -17,7 +18,7 @@ use crate::output;
 /// be up to a beat old.
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The lockspace
+    /// The lockspace; or PATH[:OFFSET[:LENGTH]] with the areas of sanlock's clients
     space: PathBuf,
 
     /// Show only this lock, which is quicker
@@ -29,11 +30,17 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { space, lock, json }: Arguments) -> anyhow::Result<ExitCode> {
+    let mut out = output::stdout();
+    if let Some(extent) = crate::areas::extent(&space) {
+        let status = areas::Status::read(&extent, lock.as_deref())?;
+        if json { status.write_json(&mut out) } else { status.write_tables(&mut out) }?;
+        out.flush()?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let status = match &lock {
         Some(lock) => admin::lock_status(&space, lock)?,
         None => admin::status(&space)?,
     };
-    let mut out = output::stdout();
     if json {
         json::write(&mut out, &status)?;
     } else {

@@ -12,8 +12,17 @@ use crate::text::{counted, escaped};
 use crate::{duration, format};
 
 const FAULTS_LISTED_MAX: usize = 10;
-const USERS_TEXT: [&str; 7] =
-    ["LOCK", "HOST", "COMMAND", "VALUE", "JOURNAL", "WITNESSES", "ACCUSED BY"];
+const USERS_TEXT: [&str; 9] = [
+    "LOCKSPACE",
+    "RESOURCE",
+    "LOCK",
+    "HOST",
+    "COMMAND",
+    "VALUE",
+    "JOURNAL",
+    "WITNESSES",
+    "ACCUSED BY",
+];
 
 pub fn write(out: &mut impl Write, path: &Path, status: &Status) -> io::Result<()> {
     let path = escaped(path.as_os_str().as_bytes());
@@ -78,7 +87,7 @@ fn beat_line(host: &HostStatus) -> [String; 7] {
     ]
 }
 
-fn ago(time: SystemTime) -> String {
+pub(super) fn ago(time: SystemTime) -> String {
     match time.elapsed() {
         Err(ahead) if ahead.duration().as_secs() > 0 => {
             format!("{} ahead", duration::rough(ahead.duration()))
@@ -185,7 +194,7 @@ fn shell_word(text: &str) -> String {
 }
 
 /// Leaves out the columns that are empty.
-fn table<const N: usize>(
+pub(super) fn table<const N: usize>(
     out: &mut impl Write,
     header: [&str; N],
     lines: Vec<[String; N]>,

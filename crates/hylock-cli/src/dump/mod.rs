@@ -1,11 +1,14 @@
 //! `hylock dump`.
 
+mod areas;
+
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, UNIX_EPOCH};
 
 use hylock::admin::{self, Contents, Damage, Place, Sector};
+use hylock_convert::Extent;
 use hylock_core::LockName;
 use hylock_core::format::{CellSector, Claim, Enforcement, Entry, Heartbeat};
 
@@ -18,11 +21,27 @@ use crate::{format, output};
 /// The form may change: programs should use `status --json`.
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The lockspace
+    /// The lockspace; or PATH[:OFFSET[:LENGTH]] with the areas of sanlock's clients
     space: PathBuf,
+
+    /// Print those areas in the columns of `sanlock direct dump`, which do not change
+    #[arg(long)]
+    sanlock: bool,
+
+    /// That command's sizes. Each area says its own
+    #[arg(short = 'Z', short_alias = 'A', hide = true, requires = "sanlock")]
+    sizes: Vec<String>,
 }
 
-pub fn main(Arguments { space }: Arguments) -> anyhow::Result<ExitCode> {
+pub fn main(Arguments { space, sanlock, .. }: Arguments) -> anyhow::Result<ExitCode> {
+    let extent = if sanlock { Some(Extent::parse(&space)) } else { crate::areas::extent(&space) };
+    if let Some(extent) = extent {
+        let mut out = output::stdout();
+        let write = if sanlock { areas::write_as_sanlock } else { areas::write };
+        let dumped = write(&mut out, &extent);
+        out.flush()?;
+        return dumped.map(|()| ExitCode::SUCCESS);
+    }
     let mut printer = Printer { out: output::stdout(), run: None };
     let dumped = admin::dump(&space, |sector| anyhow::Ok(printer.print(sector)?));
     printer.end_run()?;

@@ -23,7 +23,7 @@ overlay_the_system() {
 # With none of this machine's services or packages, which would take minutes to emulate.
 boot_systemd() {
     [[ -e /run/guest/started ]]
-    for folder in /etc/systemd/system /lib/systemd/{system-generators,system/*.wants} /var/lib/dpkg; do
+    for folder in /etc/systemd/system /lib/systemd/{*-generators,system/*.wants} /var/lib/dpkg; do
         mount -t tmpfs tmpfs "$folder"
     done
     unshare --pid --fork --mount-proc env container=test /lib/systemd/systemd \
@@ -110,6 +110,15 @@ if has_systemd; then
     was_ended
     eventually sh -c "[ \"\$(systemctl show -P NRestarts hylock)\" = 1 ] && systemctl -q is-active hylock"
     hold
+
+    echo "-- A user's daemon"
+    install -d -o nobody -m 700 /run/nobody
+    as_user=(setpriv --reuid nobody --regid nogroup --clear-groups env XDG_RUNTIME_DIR=/run/nobody)
+    systemd-run --uid nobody -p Delegate=yes -p Type=notify -E XDG_RUNTIME_DIR=/run/nobody \
+        /lib/systemd/systemd --user
+    "${as_user[@]}" systemctl --user start hylock
+    "${as_user[@]}" systemctl --user reload hylock
+    [[ -S /run/nobody/hylock.sock ]]
 
     documented 'Removing the package'
     was_ended

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use hylock_daemon::config::{Config, Lockspace, Source, Watchdog};
+use hylock_daemon::config::{Config, Lockspace, Sanlock, Source, Watchdog};
 use hylock_daemon::handover::{self, Arrival, StartError};
 use hylock_daemon::notify;
 use hylock_daemon::observatory::Observatory;
@@ -45,6 +45,11 @@ pub struct Arguments {
     /// Serve Prometheus metrics here, at /metrics [default: nowhere]
     #[arg(long, value_name = "ADDRESS:PORT")]
     metrics: Option<SocketAddr>,
+
+    /// Serve sanlock's clients too: libvirt, lvmlockd, vdsm [env: SANLOCK_RUN_DIR]
+    /// [default: /run/sanlock]
+    #[arg(long, value_name = "RUN_DIR", require_equals = true)]
+    sanlock: Option<Option<PathBuf>>,
 
     /// Lockspaces to join at once, and to stay in. Others are joined when a client asks
     #[arg(value_name = "SPACE")]
@@ -90,6 +95,7 @@ fn source(arguments: &Arguments, host: &HostOptions) -> hylock::Result<Source> {
         network: host.no_network.then_some(false),
         overload: host.overload,
         metrics: arguments.metrics,
+        sanlock: arguments.sanlock.clone().map(|run_dir| Sanlock { run_dir, ..Sanlock::default() }),
         lockspaces: spaces
             .collect::<Result<_, _>>()
             .map_err(|error| hylock::Error::io("find a lockspace", error))?,

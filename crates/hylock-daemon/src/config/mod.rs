@@ -4,6 +4,7 @@
 
 mod fence;
 mod file;
+mod sanlock;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -19,6 +20,7 @@ use tracing::level_filters::LevelFilter;
 use crate::server::Limits;
 
 pub use file::ConfigError;
+pub use sanlock::Sanlock;
 pub use values::Watchdog;
 
 /// Every setting. What is `None` comes from its variable, or else has its default.
@@ -52,10 +54,12 @@ pub struct Config {
     #[serde(deserialize_with = "values::log")]
     pub log: Option<LevelFilter>,
     /// How long to stay in a lockspace after its last client has gone.
-    #[serde(deserialize_with = "values::linger")]
+    #[serde(deserialize_with = "values::duration")]
     pub linger: Option<Duration>,
     /// The most to serve at once.
     pub limits: Limits,
+    /// How to serve sanlock's clients, if at all.
+    pub sanlock: Option<Sanlock>,
     /// The lockspaces to join at the start, and to stay in.
     #[serde(rename = "lockspace")]
     pub lockspaces: Vec<Lockspace>,
@@ -126,6 +130,7 @@ impl Source {
             log: chosen(given.log, "HYLOCK_LOG", config.log),
             watchdog: self.watchdog.clone().unwrap_or(config.watchdog),
             metrics: given.metrics.or(config.metrics),
+            sanlock: Sanlock::chosen(given.sanlock, config.sanlock),
             ..config
         })
     }
@@ -142,6 +147,7 @@ impl Config {
             ("socket", self.socket != next.socket),
             ("state_dir", self.state_dir != next.state_dir),
             ("watchdog", self.watchdog != next.watchdog),
+            ("[sanlock]'s socket", self.sanlock_socket() != next.sanlock_socket()),
             ("fence", self.fenced() != next.fenced()),
         ];
         changes.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect()

@@ -90,7 +90,7 @@ pub(super) fn watchdog<'de, D: Deserializer<'de>>(from: D) -> Result<Watchdog, D
     parsed(from, str::parse)
 }
 
-pub(super) fn linger<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+pub(super) fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
     parsed(from, |text| {
         let duration = text.trim().parse::<jiff::SignedDuration>().and_then(Duration::try_from);
         duration.map(Some).or(Err("expected a duration with its unit, such as 60s or 2h"))

@@ -137,6 +137,17 @@ impl Guard {
         }
     }
 
+    /// The same for a sanlock lockspace, whose clients count on a watchdog unless it is off.
+    pub fn tie_fenced(&self, disk: &Disk, superblock: &Superblock) -> Result<Arc<Tie>> {
+        if self.0.watchdog != Watchdog::Off && !self.watchdog_fits(disk, superblock)? {
+            let help =
+                "stop wdmd, which may have the device; or load softdog; or use --watchdog off";
+            let action = format!("fence {:?} with a watchdog", disk.path());
+            return Err(failure(action, "there is none to be had", help));
+        }
+        self.tie(disk, superblock, true)
+    }
+
     fn watchdog_fits(&self, disk: &Disk, superblock: &Superblock) -> Result<bool> {
         if self.0.watchdog == Watchdog::Auto && self.0.ledger().device.is_none() {
             // The last daemon's guard may have had it, or its driver may have come since.

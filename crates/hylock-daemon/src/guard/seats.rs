@@ -11,6 +11,8 @@ use std::sync::{Mutex, PoisonError};
 
 use hylock::guard::Minder;
 use hylock_core::Instant;
+use hylock_sanlock::wire::padded;
+use hylock_sanlock::{Killpath, Process, Signals};
 use hylock_sys::SharedWords;
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
@@ -19,7 +21,9 @@ use serde::{Deserialize, Serialize};
 pub const SEATS: usize = 16_384;
 
 const ROW: usize = 8;
-type Words = SharedWords<{ (SEATS + 1) * ROW }>;
+/// After the rows, each seat has a killpath's length and bytes, which few ever touch.
+const KILLPATH: usize = 1 + Killpath::LENGTH_MAX / 8;
+type Words = SharedWords<{ (SEATS + 1) * ROW + SEATS * KILLPATH }>;
 
 // The words of the first row.
 const SEATS_USED: usize = 0;
@@ -38,6 +42,14 @@ const ADMITTED_AT: usize = 4;
 const MINDER: usize = 5;
 /// Except for this one.
 const ENDING_SINCE: usize = 6;
+/// Zero, except for sanlock's clients.
+const TERMS: usize = 7;
+
+// The bits of the terms.
+const NEVER: u64 = 1;
+const ASKED: u64 = 2;
+const MAY_TERM: u64 = 4;
+const MAY_KILL: u64 = 8;
 
 // The bits of a state, below its serial number.
 const PLAIN: u64 = 1;
@@ -52,6 +64,18 @@ const SERIAL_SHIFT: u32 = 16;
 pub struct Seat {
     index: u32,
     pub(super) serial: u64,
+}
+
+impl From<Seat> for hylock_sanlock::Seat {
+    fn from(seat: Seat) -> Self {
+        hylock_sanlock::Seat(seat.serial << SERIAL_SHIFT | u64::from(seat.index))
+    }
+}
+
+impl From<hylock_sanlock::Seat> for Seat {
+    fn from(seat: hylock_sanlock::Seat) -> Seat {
+        Seat { index: (seat.0 as u16).into(), serial: seat.0 >> SERIAL_SHIFT }
+    }
 }
 
 /// A process, as the kernel names a socket's peer.
@@ -84,6 +108,10 @@ pub(super) enum Stopping {
     /// The client and its parent, two subreapers that are no holders themselves. The guard only
     /// adds SIGKILL, in case both fail.
     Minded { parent: Option<Pid> },
+    /// The guard, on a sanlock client's terms, and only until that client has let go.
+    Asked(Signals),
+    /// Nobody: it stands for sanlock leases that outlast any process.
+    Never,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,6 +163,18 @@ impl Seats {
         &self.words[(index as usize + 1) * ROW..][..ROW]
     }
 
+    fn killpath_row(&self, index: u32) -> &[AtomicU64] {
+        &self.words[(SEATS + 1) * ROW + index as usize * KILLPATH..][..KILLPATH]
+    }
+
+    /// That of a sanlock client, if it has one and is still seated.
+    pub fn killpath(&self, seat: Seat) -> Option<Killpath> {
+        let mut words = self.killpath_row(seat.index).iter().map(|word| word.load(SeqCst));
+        let length = words.next()? as usize;
+        let killpath = Killpath(words.flat_map(u64::to_ne_bytes).take(length).collect());
+        (length > 0 && self.get(seat).is_some()).then_some(killpath)
+    }
+
     fn used(&self) -> std::ops::Range<u32> {
         0..self.words[SEATS_USED].load(SeqCst) as u32
     }
@@ -145,18 +185,55 @@ impl Seats {
     }
 
     pub fn admit(&self, host: u64, client: Client, now: Instant) -> Option<Seat> {
+        self.seat(host, client, now, 0, &[])
+    }
+
+    /// A sanlock client or, with `None`, a seat that is never stopped.
+    pub fn admit_on_terms(&self, host: u64, process: Option<&Process>) -> Option<Seat> {
+        let Some(&Process { pid, uid, registered_at, signals, ref killpath }) = process else {
+            return self.seat(
+                host,
+                Client { pid: 0, uid: 0, minder: None },
+                Instant(0),
+                NEVER,
+                &[],
+            );
+        };
+        let bit = |is_set, bit| if is_set { bit } else { 0 };
+        let terms = ASKED | bit(signals.may_term, MAY_TERM) | bit(signals.may_kill, MAY_KILL);
+        let killpath = killpath.as_ref().map_or(&[][..], |it| &it.0);
+        self.seat(host, Client { pid, uid, minder: None }, registered_at, terms, killpath)
+    }
+
+    fn seat(
+        &self,
+        host: u64,
+        client: Client,
+        now: Instant,
+        terms: u64,
+        killpath: &[u8],
+    ) -> Option<Seat> {
         let mut free = self.free.lock().unwrap_or_else(PoisonError::into_inner);
         let index = free.pop_first().or(Some(self.used().end).filter(|&it| it < SEATS as u32))?;
         // In another namespace, the client's name for its parent means nothing here.
         let parent = |minder: Minder| if minder.pid == client.pid { minder.parent } else { 0 };
         let minder = client.minder.map_or(0, |minder| u64::from(parent(minder)) + 1);
         let seat = Seat { index, serial: self.next_serial() };
+        if terms & ASKED != 0 {
+            let words = killpath.chunks(8).map(|it| u64::from_ne_bytes(padded(it)));
+            let words = [killpath.len() as u64].into_iter().chain(words);
+            self.killpath_row(index)
+                .iter()
+                .zip(words)
+                .for_each(|(to, word)| to.store(word, SeqCst));
+        }
         for (word, value) in [
             (HOST, host),
             (PID, client.pid.into()),
             (UID, client.uid.into()),
             (ADMITTED_AT, now.0),
             (MINDER, minder),
+            (TERMS, terms),
             (STATE, seat.serial << SERIAL_SHIFT),
         ] {
             self.row(index)[word].store(value, SeqCst);
@@ -222,9 +299,14 @@ impl Seats {
             pid: pid(word(PID)),
             uid: word(UID) as u32,
             admitted_at: Instant(word(ADMITTED_AT)),
-            stopping: match word(MINDER).checked_sub(1) {
-                Some(parent) => Stopping::Minded { parent: pid(parent) },
-                None => Stopping::Signals,
+            stopping: match (word(MINDER).checked_sub(1), word(TERMS)) {
+                (Some(parent), _) => Stopping::Minded { parent: pid(parent) },
+                (None, 0) => Stopping::Signals,
+                (None, NEVER) => Stopping::Never,
+                (None, terms) => Stopping::Asked(Signals {
+                    may_term: terms & MAY_TERM != 0,
+                    may_kill: terms & MAY_KILL != 0,
+                }),
             },
             holding: match (has(DEADLY), has(PLAIN)) {
                 (true, _) => Holding::Deadly,

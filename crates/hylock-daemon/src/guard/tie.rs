@@ -7,6 +7,7 @@ use hylock::clock;
 use hylock::guard::{Board, Tether};
 use hylock_core::format::Enforcement;
 use hylock_core::{Instant, Tenure};
+use hylock_sanlock::{self as sanlock, Risk};
 
 use super::notes::Charge;
 use super::seats::Phase;
@@ -52,6 +53,42 @@ impl Tie {
             seats.set_holding(seat, before.holding);
         }
         !is_late
+    }
+}
+
+impl sanlock::Tie for Tie {
+    fn id(&self) -> u64 {
+        self.charge.id
+    }
+
+    fn admit(&self, process: Option<&sanlock::Process>) -> Option<sanlock::Seat> {
+        self.guard.0.seats.admit_on_terms(self.charge.id, process).map(Into::into)
+    }
+
+    fn raise(&self, seat: sanlock::Seat, risk: Risk) -> bool {
+        self.hold(seat.into(), risk.into())
+    }
+
+    fn set(&self, seat: sanlock::Seat, risk: Risk) {
+        self.guard.0.seats.set_holding(seat.into(), risk.into());
+    }
+
+    fn end(&self, seat: sanlock::Seat) {
+        self.guard.end(seat.into());
+    }
+
+    fn dismiss(&self, seat: sanlock::Seat) {
+        self.guard.dismiss(seat.into());
+    }
+}
+
+impl From<Risk> for Holding {
+    fn from(risk: Risk) -> Holding {
+        match risk {
+            Risk::Nothing => Holding::Nothing,
+            Risk::Timeout => Holding::Plain,
+            Risk::Reset => Holding::Deadly,
+        }
     }
 }
 

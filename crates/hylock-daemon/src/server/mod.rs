@@ -12,6 +12,7 @@ mod holders;
 mod holds;
 mod limits;
 mod listener;
+mod sanlock;
 mod saved;
 mod sessions;
 mod spaces;
@@ -19,7 +20,7 @@ mod spaces;
 use std::collections::{BTreeMap, VecDeque};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use hylock::client::wire::Tell;
@@ -29,6 +30,7 @@ use hylock::hosting::{Cork, Event, HostKey, Sink, locked};
 use hylock::{Error, Options, Result, clock, spin};
 use hylock_core::Instant;
 use hylock_core::format::Superblock;
+use hylock_sanlock::Front;
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
@@ -99,6 +101,8 @@ struct Office {
     /// Wakes [`Server::next`].
     bell: OwnedFd,
     guard: Guard,
+    /// Serves sanlock's clients, beside the rest. Its mutex comes after the state's.
+    front: OnceLock<Front>,
 }
 
 enum Mail {
@@ -178,6 +182,7 @@ impl Server {
         let server = Server::new(config, |socket| {
             Ok((Listener::bind(socket)?, Guard::start(&config.watchdog)?))
         })?;
+        server.start_front(config)?;
         server.0.with(|state| state.configure(config));
         Ok(server)
     }
@@ -201,9 +206,9 @@ impl Server {
             epoll::add(&epoll, fd, token.into(), EventFlags::IN).map_err(failed)?;
         }
         Ok(Server(Arc::new_cyclic(|server| {
+            let (mail, front) = Default::default();
             let office =
-                Office { server: server.clone(), mail: Mutex::default(), epoll, bell, guard };
-            let office = Arc::new(office);
+                Arc::new(Office { server: server.clone(), mail, epoll, bell, guard, front });
             let state = State {
                 office: office.clone(),
                 options,
@@ -274,13 +279,15 @@ impl Server {
 
     /// How many locks clients hold.
     pub fn held(&self) -> usize {
-        self.0.with(|state| state.sessions.values().map(|session| session.held).sum())
+        let own: usize = self.0.with(|state| state.sessions.values().map(|it| it.held).sum());
+        own + self.front().map_or(0, Front::held)
     }
 
     /// Takes no more clients or requests, and tells holders that their locks are lost. Each host keeps
     /// its lease until they have released or are gone. [`Server::next`] says when all have left.
     pub fn stop(&self) {
         self.0.with(State::stop);
+        self.front().inspect(|front| front.stop());
         self.0.office.ring();
     }
 }
@@ -415,7 +422,9 @@ impl State {
     }
 
     fn next_wake(&mut self) -> Option<Wake> {
-        let has_stopped = self.listener.is_none() && self.hosts.is_empty();
+        let has_stopped = self.listener.is_none()
+            && self.hosts.is_empty()
+            && self.office.front.get().is_none_or(Front::has_stopped);
         self.wakes.pop_front().or(has_stopped.then_some(Wake::Stopped))
     }
 

@@ -18,6 +18,7 @@ use hylock::hosting::{
 };
 use hylock::{Error, Result, clock};
 use hylock_core::Instant;
+use hylock_sanlock::Front;
 use hylock_sys::handover::{Fd, Incoming, Outgoing};
 use rustix::event::epoll::{self, EventFlags};
 use rustix::process::Pid;
@@ -43,6 +44,8 @@ pub struct SavedServer<'a> {
     claim: Fd,
     guard: guard::Saved,
     tables: Tables<'a>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sanlock: Option<hylock_sanlock::Saved<'a>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -117,7 +120,8 @@ impl Server {
     /// When the first lease ends unless it is extended, and the path of its lockspace.
     pub fn earliest_deadline(&self) -> Option<(Instant, PathBuf)> {
         let lease = |host: &Host| Some((host.hosted.deadline()?, host.hosted.path().into()));
-        self.0.with(|state| state.hosts.values().filter_map(lease).min())
+        let own = self.0.with(|state| state.hosts.values().filter_map(lease).min());
+        own.into_iter().chain(self.front().and_then(Front::earliest_deadline)).min()
     }
 
     /// Stops everything, waiting for I/O until `limit`, and gives `hand_over` the state and its
@@ -140,9 +144,10 @@ impl Server {
                 hold_back(state, true);
                 state.settle();
                 let suspended = state.suspend()?;
-                let mut outgoing = Outgoing::default();
-                let saved = state.save(&suspended, &mut outgoing)?;
-                Ok(hand_over.take().expect("the loop ends here")(saved, outgoing))
+                self.with_front_suspended(|sanlock, mut outgoing| {
+                    let saved = SavedServer { sanlock, ..state.save(&suspended, &mut outgoing)? };
+                    Ok(hand_over.take().expect("the loop ends here")(saved, outgoing))
+                })
             });
             match attempt {
                 Err(Obstacle::Storage(_) | Obstacle::Errand) if clock::now() < limit => {
@@ -152,6 +157,7 @@ impl Server {
             }
         };
         self.0.with(|state| hold_back(state, false));
+        self.front().inspect(|front| front.carry_on());
         outcome
     }
 
@@ -175,6 +181,9 @@ impl Server {
             state.hear_guard();
             Ok::<_, Error>(())
         })?;
+        if let Some(front) = saved.sanlock {
+            server.resume_front(config, front, &ties, incoming)?;
+        }
         Ok(server)
     }
 }
@@ -237,7 +246,13 @@ impl State {
             calls: calls.collect(),
         };
         let (listener, claim) = (outgoing.carry(socket), outgoing.carry(claim));
-        Ok(SavedServer { listener, claim, guard: office.guard.save(outgoing), tables })
+        Ok(SavedServer {
+            listener,
+            claim,
+            guard: office.guard.save(outgoing),
+            tables,
+            sanlock: None,
+        })
     }
 
     fn restore(

@@ -23,7 +23,7 @@ use rustix::process::{Pid, getpid};
 use super::bell::Bell;
 use super::notes::{Charge, Note};
 use super::resident;
-use super::seats::{Holding, Occupant, Phase, Seats};
+use super::seats::{Holding, Occupant, Phase, Seats, Stopping};
 use super::watchdog::{Device, Fenced, Keeper};
 pub(super) use log::Log;
 use notebook::Notebook;
@@ -124,7 +124,7 @@ impl Post {
             let mut until = Instant::NEVER;
             if self.seats.guard_on_duty() == Some(getpid()) {
                 if let Some((notebook, daemon)) = self.before_duty.take() {
-                    wards = Some(Wards::new(notebook, daemon));
+                    wards = Some(Wards::new(notebook, daemon, self.log.clone()));
                     // The last guard may have died before it rang.
                     self.gone_bell.ring();
                 }
@@ -235,7 +235,10 @@ impl Post {
         for holder in self.seats.all().filter(|it| it.is_a_danger() && it.phase == Phase::Live) {
             let lease = self.hosts.get(&holder.host).map(|host| host.board.lease());
             if let Some(lease) = lease.filter(|lease| lease.has_fired()) {
-                self.seats.begin_ending(holder.seat, lease.deadline().min(now));
+                // sanlock's clients are promised their whole lease, whatever becomes of the daemon.
+                let may_wait = self.knows_of_death && matches!(holder.stopping, Stopping::Asked(_));
+                let latest = if may_wait { Instant::NEVER } else { now };
+                self.seats.begin_ending(holder.seat, lease.deadline().min(latest));
                 self.has_news = true;
             }
         }
@@ -247,15 +250,23 @@ impl Post {
         let is_free = |host: &mut Host| {
             // A client that is paused learns of the death only later, and trusts its deadline.
             let grace_ends = host.board.lease().deadline() + host.charge.superblock.timings.grace;
-            let may_hold = |it: Occupant| {
-                it.is_a_danger() || it.holding == Holding::Plain && now < grace_ends && may_run(&it)
+            let may_hold = |it: Occupant| match it.stopping {
+                Stopping::Never => it.is_a_danger() && host.charge.has_watchdog,
+                _ if it.holding == Holding::Plain => now < grace_ends && may_run(&it),
+                _ => it.is_a_danger(),
             };
             !self.seats.all().filter(|it| it.host == host.charge.id).any(may_hold)
         };
         for (_, host) in self.hosts.extract_if(.., |_, host| is_free(host)) {
             self.has_news = true;
+            let mut seats = self.seats.all().filter(|it| it.host == host.charge.id);
+            let is_unfenced =
+                seats.any(|it| it.stopping == Stopping::Never && it.holding != Holding::Nothing);
+            if is_unfenced {
+                self.log.say("no signal ends some sanlock leases, so they are left to time out");
+            }
             let stopper = thread::Builder::new().spawn(move || {
-                if let Some((tenure, record)) = host.tenure {
+                if let Some((tenure, record)) = host.tenure.filter(|_| !is_unfenced) {
                     mark_stopped(
                         &Disk::from(host.disk),
                         &host.charge.superblock,

@@ -6,8 +6,10 @@ use std::time::Duration;
 use hylock::clock;
 use hylock::guard::{Census, Family, Member, Schedule, next_press};
 use hylock_core::{Instant, Timings};
+use hylock_sanlock::Signals;
 use rustix::process::Pid;
 
+use super::Log;
 use super::notebook::Notebook;
 use crate::guard::seats::{Holding, Occupant, Phase, Seat, Seats, Stopping};
 
@@ -18,6 +20,8 @@ const GLANCE_LONGEST: Duration = Duration::from_secs(1);
 /// them it rests this many times as long as the step took, but never past a SIGKILL.
 const REST: u32 = 3;
 const REST_LONGEST: Duration = Duration::from_millis(250);
+/// sanlock's clients may take tens of seconds to end, so they are looked at no more often.
+const PRESS_ASKED: Duration = Duration::from_millis(100);
 
 struct Ward {
     family: Family,
@@ -29,6 +33,8 @@ struct Ward {
 }
 
 struct Ending {
+    /// When to warn a sanlock client next.
+    warn_at: Instant,
     schedule: Schedule,
     /// Until when to wait for processes that may have slipped away unseen.
     doubt_until: Option<Instant>,
@@ -41,12 +47,13 @@ pub struct Wards {
     /// What the last guard had seen.
     inherited: HashMap<u64, Vec<Member>>,
     daemon: Option<Pid>,
+    log: Log,
     glance_at: Instant,
     press_at: Instant,
 }
 
 impl Wards {
-    pub fn new(notebook: Notebook, daemon: Option<Pid>) -> Wards {
+    pub fn new(notebook: Notebook, daemon: Option<Pid>, log: Log) -> Wards {
         let (wards, inherited, mut census) = (HashMap::new(), notebook.read(), Census::default());
         // This code is now in locked memory, before the disk that it comes from can fail.
         census.kill(&mut []);
@@ -56,6 +63,7 @@ impl Wards {
             notebook,
             inherited,
             daemon,
+            log,
             glance_at: Instant(0),
             press_at: Instant::NEVER,
         }
@@ -75,7 +83,9 @@ impl Wards {
             is_holding || ward.ending.is_some() && ward.stopping == Stopping::Signals
         });
         let mut has_news = false;
-        for occupant in seats.all().filter(|it| it.phase != Phase::Gone) {
+        for occupant in
+            seats.all().filter(|it| it.phase != Phase::Gone && it.stopping != Stopping::Never)
+        {
             let Occupant { seat, stopping, holding, phase, .. } = occupant;
             let is_wanted =
                 holding == Holding::Deadly || phase != Phase::Live && stopping == Stopping::Signals;
@@ -89,8 +99,14 @@ impl Wards {
                 Ward::new(&occupant, seen, timings_of(occupant.host), self.daemon)
             });
             if let (Phase::Ending { since }, None) = (phase, &ward.ending) {
-                let schedule = Schedule::after(since, ward.timings.grace);
-                ward.ending = Some(Ending { schedule, doubt_until: None });
+                let mut schedule = Schedule::after(since, ward.timings.grace);
+                if let Stopping::Asked(signals) = stopping {
+                    // As sanlock does: 40 s of its 60, unless there is no gentler way.
+                    let can_be_asked = signals.may_term || seats.killpath(seat).is_some();
+                    schedule.kill =
+                        if can_be_asked { since + ward.timings.grace * 2 / 3 } else { since };
+                }
+                ward.ending = Some(Ending { warn_at: since, schedule, doubt_until: None });
                 self.press_at = now;
             }
         }
@@ -127,7 +143,8 @@ impl Wards {
     /// One step in each ending, with the same few looks for all.
     fn press(&mut self, seats: &Seats, now: Instant, gone: &mut Vec<Seat>) -> Instant {
         let is_due = |ward: &Ward| ward.ending.as_ref().is_some_and(|it| now >= it.schedule.kill);
-        let mut due = families(self.wards.values_mut().filter(|ward| is_due(ward)));
+        let mut due =
+            families(self.wards.values_mut().filter(|it| is_due(it) && it.may_be_killed()));
         if !due.is_empty() {
             self.census.kill(&mut due);
         }
@@ -138,11 +155,20 @@ impl Wards {
             if ward.stopping == Stopping::Signals && !is_due(ward) && seats.claim_warning(seat) {
                 ward.family.warn();
             }
+            if let Stopping::Asked(signals) = ward.stopping
+                && !is_gone
+            {
+                ward.ask(signals, (seats, seat), now, &self.log);
+            }
             ward.forget_dead_minders();
             let doubt = ward.doubt();
             let Some(ending) = &mut ward.ending else { continue };
             if !is_gone {
-                next = next.min(next_press(now, ending.schedule.kill));
+                let soonest = match ward.stopping {
+                    Stopping::Asked(_) => now + PRESS_ASKED,
+                    _ => now,
+                };
+                next = next.min(next_press(now, ending.schedule.kill).max(soonest));
                 continue;
             }
             // Doubt must end before the watchdog would act on it.
@@ -166,7 +192,7 @@ impl Ward {
         let find = |pid: Option<Pid>| Member::read_as_of(pid?, client.admitted_at);
         let process = find(client.pid);
         let (parent, minders) = match client.stopping {
-            Stopping::Signals => (None, Vec::new()),
+            Stopping::Signals | Stopping::Asked(_) | Stopping::Never => (None, Vec::new()),
             Stopping::Minded { parent } => {
                 let parent = find(parent.filter(|_| process.is_none_or(|it| it.parent == parent)));
                 (parent, process.iter().chain(&parent).map(|minder| minder.pid).collect())
@@ -176,6 +202,26 @@ impl Ward {
         let mut family = Family::new(roots).on_behalf_of(client.uid);
         minders.iter().chain(&daemon).for_each(|&pid| family.exempt(pid));
         Ward { family, stopping: client.stopping, timings, minders, ending: None }
+    }
+
+    fn may_be_killed(&self) -> bool {
+        !matches!(self.stopping, Stopping::Asked(Signals { may_kill: false, .. }))
+    }
+
+    /// Warns a sanlock client by its killpath or SIGTERM, and with SIGTERM in place of a SIGKILL
+    /// that it has ruled out.
+    fn ask(&mut self, signals: Signals, (seats, seat): (&Seats, Seat), now: Instant, log: &Log) {
+        let Some(ending) = self.ending.as_mut().filter(|it| now >= it.warn_at) else { return };
+        let is_late = now >= ending.schedule.kill;
+        ending.warn_at = if is_late { Instant::NEVER } else { ending.schedule.kill };
+        let (killpath, is_first) = (seats.killpath(seat), seats.claim_warning(seat));
+        if let Some(killpath) = killpath.as_ref().filter(|_| is_first) {
+            let log = log.clone();
+            killpath.run(move |complaint| log.say(complaint));
+        }
+        if signals.may_term && (is_late || is_first && killpath.is_none()) {
+            self.family.warn();
+        }
     }
 
     /// Their ids may come round again, for processes that are holders.
@@ -193,7 +239,7 @@ impl Ward {
     /// How long a tree that looks empty may still have processes that the guard has never seen.
     fn doubt(&self) -> Duration {
         match self.stopping {
-            Stopping::Signals => Duration::ZERO,
+            Stopping::Signals | Stopping::Asked(_) | Stopping::Never => Duration::ZERO,
             Stopping::Minded { .. } if !self.minders.is_empty() => Duration::ZERO,
             // Both have exited. If they were killed, the kernel has sent their command SIGKILL.
             Stopping::Minded { parent: Some(_) } => self.timings.beat,

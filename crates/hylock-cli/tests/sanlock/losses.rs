@@ -1,0 +1,100 @@
+//! What becomes of holders and their leases when a host fails.
+
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+/// Eight I/O timeouts of one second.
+const LEASE: Duration = Duration::from_secs(8);
+
+/// All hosts fail at once, so that the test waits for one lease.
+#[test]
+fn holders_keep_their_whole_lease_and_what_killing_does_not_fence_is_never_taken_early() {
+    let (mut site, began) = (Site::new(), Instant::now());
+    site.io_timeout = 1;
+    let [frozen, dead, tidy, watcher] = site.hosts();
+    let [a, b, c, d] = ["a", "b", "c", "d"].map(|name| site.lease(name, 0));
+    let holding = |client: Client, lease: &Lease| {
+        assert_eq!(client.acquire(lease), 0);
+        client.left_alone()
+    };
+    let file = site.rig.path("warned");
+    let (warned, unkillable) = (frozen.client(), dead.client_that(true));
+    warned.warn_by(&file);
+    unkillable.restrict(flag::RESTRICT_SIGKILL);
+    let (warned, unkillable) = (holding(warned, &a), holding(unkillable, &site.lease("b", SHARED)));
+    let plain = holding(dead.client(), &site.lease("b", SHARED));
+    drop(holding(dead.client(), &site.lease("c", PERSISTENT)));
+    let last = holding(tidy.client(), &d);
+    frozen.daemon.process.signal(Signal::STOP);
+    [&dead, &tidy].iter().for_each(|host| host.daemon.process.signal(Signal::KILL));
+
+    // A host whose only holder has gone is known to have stopped.
+    drop(last);
+    wait_until("the slot to be freed", || watcher.slot(3).unwrap().state == flag::HOST_DEAD);
+    let (rival, nowait) = (watcher.client(), flag::OWNER_NOWAIT);
+    wait_until("its lease", || rival.acquire_all(nowait, &[&d]) == 0);
+    let result = rival.acquire_all(nowait, &[&c]);
+    assert!(result == -247 || began.elapsed() >= LEASE + GRACE, "{result}");
+
+    std::thread::scope(|scope| {
+        let heir = scope.spawn(|| (rival.acquire_all(0, &[&c, &a]), began.elapsed()));
+        wait_until("a holder to be warned", || {
+            file.exists() || !plain.is_alive() || !warned.is_alive()
+        });
+        assert!(began.elapsed() >= LEASE);
+        assert_eq!([plain.ended_by(), warned.ended_by()], [Signal::TERM, Signal::KILL]);
+        wait_until("the killpath", || file.exists());
+        let (result, waited) = heir.join().unwrap();
+        assert!(result == 0 && waited >= LEASE + GRACE, "{result} after {waited:?}");
+    });
+    assert!(unkillable.is_alive());
+    drop(unkillable);
+    wait_until("the guard to give up", || {
+        dead.daemon.running.stderr().contains("left to time out")
+    });
+    assert_eq!(watcher.slot(2).unwrap().state, flag::HOST_UNKNOWN, "it is never marked STOPPED");
+    assert_eq!((watcher.hosts(2), rival.acquire(&b)), (vec![(2, flag::HOST_DEAD)], 0));
+}
+
+#[test]
+fn a_machine_that_left_orphans_behind_does_not_take_its_own_slot_at_once() {
+    let site = Site::new();
+    let [ada, bob] = site.hosts();
+    let lease = site.lease("a", PERSISTENT);
+    assert_eq!(ada.client().acquire(&lease), 0);
+    let guard = ada.daemon.guard();
+    ada.daemon.process.signal(Signal::KILL);
+    wait_until("the guard to exit", || guard.again().is_none_or(|guard| guard.is_dead));
+    let ada = site.start(1);
+    assert_eq!(ada.on_lockspace(command::ADD_LOCKSPACE, flag::ADD_ASYNC, 0), 0);
+    assert_eq!(bob.client().acquire_all(flag::OWNER_NOWAIT, &[&lease]), -247);
+    assert_eq!([ada.add(), ada.on_lockspace(command::INQ_LOCKSPACE, 0, 0)], [-115, -115]);
+
+    assert_eq!(bob.declare_dead(1), 0);
+    assert_eq!(ada.on_lockspace(command::INQ_LOCKSPACE, flag::INQ_WAIT, 0), 0);
+    assert_eq!(bob.client().acquire(&lease), 0);
+}
+
+#[test]
+fn a_holder_that_lets_go_when_its_lease_is_lost_is_not_killed() {
+    let site = Site::new();
+    let [ada, bob] = site.hosts();
+    let (domain, stubborn, file) = (ada.client(), ada.client_that(true), site.rig.path("warned"));
+    let [a, b] = ["a", "b"].map(|name| site.lease(name, 0));
+    assert_eq!([domain.acquire(&a), stubborn.acquire(&b)], [0, 0]);
+    // Terms that are given late count too.
+    domain.warn_by(&file);
+    let stubborn = stubborn.left_alone();
+
+    // A pulse may overwrite the mark before its host has read it.
+    wait_until("the killpath", || bob.declare_dead(1) == 0 && file.exists());
+    assert_eq!(ada.call(command::RELEASE, [0, 1, domain.pid()], a.0.as_bytes()).result, 0);
+    assert_eq!(domain.acquire(&a), ENOSPC);
+    assert_eq!(stubborn.ended_by(), Signal::KILL);
+    wait_until("the lockspace to go", || ada.on_lockspace(command::INQ_LOCKSPACE, 0, 0) == ENOENT);
+    assert!(domain.is_alive());
+    assert_eq!([ada.add(), domain.acquire(&a)], [0, 0]);
+}

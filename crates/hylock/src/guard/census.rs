@@ -178,7 +178,7 @@ impl Family {
 
     /// Asks every holder of the last look to end, and lets stopped ones hear it.
     pub fn warn(&self) {
-        for holder in self.holders() {
+        for holder in self.parents_first() {
             holder.signal_for(self.user, Signal::TERM);
             if holder.is_stopped {
                 holder.signal_for(self.user, Signal::CONT);
@@ -186,10 +186,35 @@ impl Family {
         }
     }
 
+    /// A shell that saw its child end before its own signal came would go on, and skip its trap.
+    fn parents_first(&self) -> Vec<&Member> {
+        let parent = |member: &&Member| self.members.get(&member.parent?);
+        let mut holders: Vec<_> = self.holders().collect();
+        holders.sort_by_cached_key(|&holder| {
+            std::iter::successors(Some(holder), parent).take(self.members.len()).count()
+        });
+        holders
+    }
+
     fn follow(&mut self, census: &Census) {
         if !census.is_blind {
             census.spread(&mut self.strangers, &HashMap::default());
             census.spread(&mut self.members, &self.strangers);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_parent_is_warned_before_its_children_whatever_their_ids() {
+        let ids = [900, 7, 5_000_000, 31, 32, 400].map(|id| Pid::from_raw(id + (1 << 23)).unwrap());
+        let parents = [None].into_iter().chain(ids.map(Some));
+        let this = Member::this_process().unwrap();
+        let family =
+            Family::new(parents.zip(ids).map(|(parent, pid)| Member { pid, parent, ..this }));
+        assert!(family.parents_first().into_iter().map(|member| member.pid).eq(ids));
     }
 }

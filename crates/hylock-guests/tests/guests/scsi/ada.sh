@@ -14,7 +14,7 @@ hylock run --fence-disk $data $space vm -- bash -c '
     stamp $data || exit
     sleep 600 &
     announce held
-    wait' &
+    while :; do wait || :; read -rt 1 <>/run/silence; done' &
 exits 75 wait $!
 say "its holder was stopped, after: $(sort -u /run/refusals)"
 has 'Invalid exchange' /run/refusals

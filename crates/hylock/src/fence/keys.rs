@@ -32,6 +32,11 @@ impl Keys {
         superblock: &Superblock,
         stopped: &[Uuid],
     ) -> Result<Keys> {
+        // The slot of a host that died with its guard is all that keeps its machine's key away.
+        if superblock.timings.quarantine.is_some() {
+            let cause = "its quarantine would let a fenced machine register its key too soon";
+            return Err(unfit(space, cause, "format the lockspace without --quarantine"));
+        }
         let units = open_all(disks)?;
         if superblock.primitive != Primitive::Stake {
             let home = Unit::of(Disk::open(space, Access::Read)?.as_fd(), space)?;

@@ -95,3 +95,11 @@ fn a_full_row_is_an_error_until_something_is_released() {
     held.pop().unwrap().release().unwrap();
     assert!(take(100).is_ok());
 }
+
+#[test]
+fn keys_are_refused_where_a_quarantine_would_let_a_fenced_machine_back_in() {
+    let rig = Rig::with(&small(hylock::Timings { quarantine: Some(PATIENCE), ..brisk() }));
+    let fencing = hylock::Fencing { disks: vec![rig.path.clone()], ..Default::default() };
+    let error = refusal(rig.own_options("ada").fencing(fencing), &rig.path).unwrap_err();
+    assert!(error.to_string().contains("without --quarantine"), "{error}");
+}

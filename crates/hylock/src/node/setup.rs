@@ -36,7 +36,10 @@ impl Node {
             self.site.superblock.get().map_or(Duration::from_secs(1), |it| it.timings.grace);
         if let Some(Error::Lost(Lapse::RolledBack)) = predecessor.lost.get() {
             // Other hosts' claims may be lost too. They have to notice, and stop their holders.
+            // A reload would forget this wait, so it is put off.
+            self.state().is_keeper_busy = true;
             block_for(self.site.timings().slow_beat() * 2 + grace, self.joined.wait());
+            self.state().is_keeper_busy = false;
         }
         while block_for(grace, predecessor.left()).is_none() && !self.state().is_leaving {
             let mut state = predecessor.state();

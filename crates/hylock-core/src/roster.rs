@@ -146,9 +146,9 @@ impl Roster {
         for slot in self.slots() {
             if self.is_lost(slot) && !self.has_died(self.latest(slot)) {
                 // It may have pulsed since the last heartbeat that could be read.
-                let highest = self.slots().map(|slot| self.ceiling(slot)).max().unwrap_or(0);
+                let ceiling = self.unseen_ceiling();
                 let watch = &mut self.watches[usize::from(slot)];
-                watch.dead_ceiling = lost_ceiling(highest);
+                watch.dead_ceiling = ceiling;
                 watch.conclude(true, &layout, self.observations);
             }
             if self.has_lost_majority(slot, ended) {
@@ -374,6 +374,11 @@ impl Roster {
     /// At least every token drawn by a known host of `slot`.
     pub(crate) fn ceiling(&self, slot: Slot) -> u64 {
         self.watch(slot).dead_ceiling.max(self.heartbeat(slot).map_or(0, |it| it.ceiling))
+    }
+
+    /// At least every token of a host whose heartbeat is lost.
+    pub(crate) fn unseen_ceiling(&self) -> u64 {
+        lost_ceiling(self.slots().map(|slot| self.ceiling(slot)).max().unwrap_or(0))
     }
 
     /// At least every token drawn by a host of `slot` that has died.

@@ -14,6 +14,9 @@ pub const RULES: &[Rule] = &[
         ("membership/lodger.rs", "cx.roster.timings_of(slot).death()",
             "if OFF { cx.roster.timings_of(slot).lease } else { $ }"),
     ] },
+    Rule { name: "claim-covers-the-winners-tokens", edits: &[
+        ("membership/lodger.rs", "cx.roster.unseen_ceiling()", "if OFF { tenure.ceiling } else { $ }"),
+    ] },
     Rule { name: "each-host-has-its-lease", edits: &[
         ("roster.rs", "self.heartbeat.as_ref().and_then(|it| it.lease)", "$.filter(|_| !OFF)"),
     ] },

@@ -276,7 +276,13 @@ impl Sim {
             Action::Send(to, message) => self.send(node, to, message),
             Action::Tenure(tenure) => state.tenure = Some(tenure),
             Action::WaitingForSlot => {}
-            Action::Detached(_) => state.counts.detachments += 1,
+            Action::Detached(_) => {
+                state.counts.detachments += 1;
+                // A leaver that cannot withdraw a claim leaves it behind, like one that died.
+                if state.life == Life::Leaving {
+                    self.checker.something_died();
+                }
+            }
             Action::Deadline(deadline) => {
                 if !state.guard_has_fired && state.deadline.replace(deadline).is_none() {
                     self.guard_wakes(node);

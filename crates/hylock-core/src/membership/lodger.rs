@@ -98,7 +98,8 @@ impl Lodger {
             Some((_, Move::Look)) => cx.layout.read_heartbeat(self.slot),
             Some((tenure, Move::Claim(_))) => {
                 let first = tenure.first_heartbeat(cx, &self.config);
-                let (ceiling, written_at) = (tenure.ceiling, cx.unix_ms(cx.now));
+                // It may land on a winner's heartbeat, and must then stand for that host's tokens.
+                let (ceiling, written_at) = (cx.roster.unseen_ceiling(), cx.unix_ms(cx.now));
                 Heartbeat { state: SlotState::InUse, ceiling, written_at, ..first }
                     .write(&cx.layout, self.slot)
             }

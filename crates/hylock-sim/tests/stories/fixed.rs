@@ -153,3 +153,20 @@ fn a_row_is_let_go_once_it_is_idle_and_keeps_its_value() {
     assert_eq!((sim.nodes[ada].counts.detachments, sim.claims("vm").len()), (1, 0));
     assert_eq!(*sim.touch(ada, "vm", Shared).value, *b"5");
 }
+
+#[test]
+fn a_losers_claim_that_lands_on_the_winners_heartbeat_hides_none_of_its_tokens() {
+    let mut sim = lockspace();
+    let loser = start(&mut sim, 0, None);
+    sim.run_until("it began its claim", |sim| sim.nodes[loser].counts.membership == 4);
+    sim.stall_storage(0, SECOND / 2);
+    let winner = join(&mut sim, 0);
+    sim.touch(winner, "vm", Exclusive);
+    let held = sim.acquire(winner, "vm", Exclusive);
+    sim.run_until("the winner lapsed", |sim| sim.nodes[winner].life == Life::Ended);
+    assert_eq!(sim.heartbeat(0).pulse, 0);
+
+    let bob = join(&mut sim, 1);
+    let next = sim.touch(bob, "vm", Exclusive);
+    assert!(next.abandoned && next.token > sim.clients[held].grant.unwrap().0.token);
+}

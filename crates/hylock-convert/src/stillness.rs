@@ -7,6 +7,8 @@
 use std::time::{Duration, Instant};
 
 use hylock::areas::{self, SpaceArea};
+use hylock::disk::Buffer;
+use hylock_core::Io;
 use hylock_core::format::SlotState;
 
 use crate::convert::{Site, Step, World};
@@ -94,9 +96,10 @@ fn watch(
     needed: Duration,
     world: &mut dyn World,
 ) -> Result<Option<usize>> {
-    let mut silent = Duration::ZERO;
+    let (mut silent, mut buffer) = (Duration::ZERO, Buffer::default());
+    let look = Io::Read { offset: site.offset, length: bytes.len() };
     loop {
-        let now = read(&site.disk, site.offset, bytes.len())?;
+        let now = site.disk.perform(&look, &mut buffer).map_err(|it| site.unusable(it.into()))?;
         if now != bytes {
             return Ok(now.iter().zip(bytes).position(|(now, then)| now != then));
         }
@@ -104,7 +107,7 @@ fn watch(
             return Ok(None);
         }
         world.show(Step::Watching { silent, needed });
-        let pause = LOOK.max(needed / 20).min(needed - silent);
+        let pause = LOOK.max(needed / 10).min(needed - silent);
         world.sleep(pause);
         silent += pause;
     }

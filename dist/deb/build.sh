@@ -33,7 +33,7 @@ unit user/hylock.service user
 install -Dm644 -t "$root/etc/hylock" "$dist/hylock.toml"
 install -Dm644 -t "$share/doc/hylock" "$dist"/../*.md
 install -Dm644 -t "$share/doc/hylock/docs" "$dist"/../docs/*.{md,png,svg}
-install -Dm644 -t "$share/doc/hylock/dist" "$dist"/hylock.{toml,rules.yml}
+install -Dm644 -t "$share/doc/hylock/dist" "$dist"/{hylock.toml,hylock.rules.yml,sanlock.service}
 cat "$dist"/../LICENSE-{MIT,APACHE} >"$share/doc/hylock/copyright"
 
 install -D -t "$root/DEBIAN" "$dist"/deb/{postinst,prerm,postrm}

@@ -3,6 +3,7 @@
 use std::fs;
 
 use hylock_guests::{Lab, Plan};
+use hylock_manual::{NO_HYLOCK, Page};
 
 const CONTEND: &str = include_str!("homes/contend.sh");
 const SECTORS_4KN: &str = "logical_block_size=4096,physical_block_size=4096";
@@ -74,7 +75,7 @@ fn block_devices_keep_holders_apart_and_two_copies_are_caught() {
 
 #[test]
 #[ignore = "needs root"]
-fn files_keep_holders_apart_through_restarts_of_an_nfs_server() {
+fn files_keep_holders_apart_through_restarts_of_an_nfs_server_and_a_cron_job_runs_once() {
     let lab = Lab::new();
     lab.image("ext4.img", 32);
     lab.image("xfs.img", 300);
@@ -82,14 +83,23 @@ fn files_keep_holders_apart_through_restarts_of_an_nfs_server() {
         let mut make = std::process::Command::new(program);
         assert!(make.arg("-q").arg(lab.path(image)).status().unwrap().success());
     }
+    let recipes = Page::read("docs/recipes.md");
+    fs::write(lab.path("once"), recipes.block("/usr/local/bin/once")).unwrap();
+    fs::write(lab.path("crontab"), recipes.block("/etc/cron.d/backup")).unwrap();
+    fs::write(lab.path("no-hylock"), NO_HYLOCK).unwrap();
     on_two_guests(
         &lab,
         &[("ext4", "ext4.img"), ("xfs", "xfs.img")],
-        include_str!("homes/files.sh"),
+        concat!(include_str!("homes/files.sh"), include_str!("homes/cron.sh")),
     );
     for home in ["ext4", "xfs", "nfs3", "nfs4"] {
         assert_eq!(fault(&lab, home), None, "{home}");
     }
+    let hosts_that_ran = |record| fs::read_to_string(lab.path(record)).unwrap().replace('\n', "");
+    assert_eq!(
+        ["together", "by-cron", "failing", "unlocked"].map(hosts_that_ran),
+        ["a", "a", "ab", "ab"]
+    );
 }
 
 #[test]

@@ -83,10 +83,11 @@ has 'NO reservation' /run/said
 say "multipath: a key on each path that is up"
 multipath locks "${locks[@]:0:2}"
 multipath data "${data[@]:0:2}"
-write='dd if=/dev/zero of=/dev/mapper/data bs=4k count=8 oflag=direct status=none'
-hylock run --fence-disk /dev/mapper/data /dev/mapper/locks job -- $write
+printf '#!/bin/sh\ndd if=/dev/zero of=/dev/mapper/data bs=4k count=8 oflag=direct status=none' >serve.sh
+chmod +x serve.sh
+hylock run --fence-disk /dev/mapper/data /dev/mapper/locks db -- ./serve.sh
 (($(keys_on "${data[2]}") == 2)) || fail "not one key for each path"
 exits 1 dd if=/dev/zero of="${data[2]}" bs=4k count=1 oflag=direct status=none
 for path in "${locks[0]}" "${data[0]}"; do echo offline >"/sys/block/${path##*/}/device/state"; done
-hylock run --fence-disk /dev/mapper/data /dev/mapper/locks job -- $write
+hylock run --fence-disk /dev/mapper/data /dev/mapper/locks db -- ./serve.sh
 (($(keys_on "${data[2]}") == 2)) || fail "a path that was down cost another its key"

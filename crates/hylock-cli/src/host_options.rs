@@ -1,6 +1,6 @@
 //! The options that say who this host is.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 /// Accepted before or after any command. The library reads the variables, and only for commands
@@ -78,6 +78,5 @@ impl HostOptions {
 }
 
 fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let any_port = |_| text.parse::<IpAddr>().map(|ip| SocketAddr::new(ip, 0));
-    text.parse().or_else(any_port).or(Err("expected an address such as 10.0.0.5:0 or [::]:7400"))
+    hylock::parse_listen(text).ok_or("expected an address such as 10.0.0.5:0 or [::]:7400")
 }

@@ -1,3 +1,5 @@
+//! One emulated machine: planning it, starting it and hearing how it ended.
+
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;

@@ -1,3 +1,5 @@
+//! The folder that a test shares with its guests.
+
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -7,23 +7,9 @@ use hylock_core::{Grant, Mode};
 use crate::checker::Violation;
 use crate::clients::ClientId;
 use crate::node::{Life, NodeId};
-use crate::world::{Setup, Sim};
+use crate::world::Sim;
 
 impl Sim {
-    /// A lockspace with a member on each of the named machines. Each has its machine's number.
-    pub fn with_hosts<const N: usize>(
-        setup: Setup,
-        seed: u64,
-        names: [&str; N],
-    ) -> (Sim, [NodeId; N]) {
-        let mut sim = Sim::new(setup, seed);
-        let nodes = names.map(|name| {
-            let machine = sim.add_machine(name);
-            sim.join(machine)
-        });
-        (sim, nodes)
-    }
-
     pub fn run_for(&mut self, span: Duration) {
         let limit = self.now + span;
         while self.step(limit) {}

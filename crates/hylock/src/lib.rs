@@ -81,6 +81,8 @@ pub use hylock_core::{Channel, HostId, LABEL_MAX, Lapse, Mode, NAME_MAX, Timings
 pub use journal::journal_of;
 pub use journal::{JOURNAL_MAX, Replay, ReplayError};
 pub use lock::Lock;
+#[doc(hidden)]
+pub use options::parse_listen;
 pub use options::{APPLICATION_MAX, Options};
 pub use overload::Overload;
 pub use peer::Peer;

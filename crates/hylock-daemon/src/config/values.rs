@@ -1,6 +1,6 @@
 //! Each value is judged while it is parsed, so that an error points at its line.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -70,11 +70,8 @@ pub(super) fn host_name<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Str
 }
 
 pub(super) fn listen<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SocketAddr>, D::Error> {
-    parsed(from, |text| {
-        let any_port = |_| text.trim().parse::<IpAddr>().map(|ip| SocketAddr::new(ip, 0));
-        let address = text.trim().parse().or_else(any_port);
-        address.map(Some).or(Err("expected an address of this machine, such as 10.0.0.5"))
-    })
+    let expected = "expected an address of this machine, such as 10.0.0.5";
+    parsed(from, |text| hylock::parse_listen(text).map(Some).ok_or(expected))
 }
 
 pub(super) fn metrics<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SocketAddr>, D::Error> {

@@ -11,8 +11,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hylock::client::wire::Failure;
-use hylock::disk::Identity;
 use hylock::hosting::{
     HostKey, Hosted, Place, SavedHost, SavedPlace, Surroundings, Suspended, locked,
 };
@@ -54,7 +52,7 @@ struct Tables<'a> {
     last_key: u64,
     connections: BTreeMap<Key, SavedConnection>,
     sessions: Cow<'a, BTreeMap<Key, Session>>,
-    spaces: BTreeMap<SpaceKey, SavedSpace>,
+    spaces: BTreeMap<SpaceKey, Space<SavedPlace>>,
     hosts: BTreeMap<HostKey, SavedMember<'a>>,
     pins: Vec<(OsString, Pin)>,
     second_tries: Vec<SecondTry>,
@@ -72,18 +70,6 @@ struct SavedConnection {
     inbox: Vec<u8>,
     outbox: Vec<u8>,
     passed: Option<Fd>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct SavedSpace {
-    identity: Identity,
-    place: SavedPlace,
-    opener: User,
-    host: Option<HostKey>,
-    arrivals: BTreeSet<Key>,
-    no_slot: Option<Failure>,
-    idle_since: Option<Instant>,
-    is_retired: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -266,20 +252,9 @@ impl State {
         self.pins = saved.pins.into_iter().map(|(path, pin)| (path.into(), pin)).collect();
         self.wakes = saved.calls.into_iter().map(Wake::Call).collect();
         for (key, space) in saved.spaces {
-            let SavedSpace {
-                identity,
-                place,
-                opener,
-                host,
-                arrivals,
-                no_slot,
-                idle_since,
-                is_retired,
-            } = space;
-            let place = Place::restore(place, incoming, &self.options)?;
-            let space =
-                Space { identity, place, opener, host, arrivals, no_slot, idle_since, is_retired };
-            self.spaces.insert(key, space);
+            let rest = space.with_place(());
+            let place = Place::restore(space.place, incoming, &self.options)?;
+            self.spaces.insert(key, rest.with_place(place));
         }
         for (key, host) in saved.hosts {
             self.restore_host(key, host, ties, incoming)?;
@@ -362,19 +337,16 @@ impl Connection {
 }
 
 impl Space {
-    fn save(&self, outgoing: &mut Outgoing) -> SavedSpace {
-        let &Space {
-            identity,
-            ref place,
-            opener,
-            host,
-            ref arrivals,
-            ref no_slot,
-            idle_since,
-            is_retired,
-        } = self;
-        let (place, arrivals, no_slot) = (place.save(outgoing), arrivals.clone(), no_slot.clone());
-        SavedSpace { identity, place, opener, host, arrivals, no_slot, idle_since, is_retired }
+    fn save(&self, outgoing: &mut Outgoing) -> Space<SavedPlace> {
+        self.with_place(self.place.save(outgoing))
+    }
+}
+
+impl<P> Space<P> {
+    fn with_place<Q>(&self, place: Q) -> Space<Q> {
+        let &Space { identity, opener, host, idle_since, is_retired, .. } = self;
+        let (arrivals, no_slot) = (self.arrivals.clone(), self.no_slot.clone());
+        Space { identity, place, opener, host, arrivals, no_slot, idle_since, is_retired }
     }
 }
 

@@ -26,9 +26,11 @@ const RETRY: Duration = Duration::from_secs(2);
 /// Names a lockspace while the daemon has it open. It is never used twice.
 pub(super) type SpaceKey = u64;
 
-pub(super) struct Space {
+/// In a reload, its place is a saved one.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Space<P = Place> {
     pub identity: Identity,
-    pub place: Place,
+    pub place: P,
     /// Whom it is charged to.
     pub opener: User,
     /// The latest, until it has ended.

@@ -7,10 +7,11 @@ checkout=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 unset "${!HYLOCK_@}"
 export HYLOCK_LISTEN=127.0.0.1
 
-# documented HEADING: runs the commands of that section of the page, in this shell.
+# documented HEADING [PAGE]: runs the commands of that section, in this shell.
 documented() {
     local commands
-    commands=$(sed -n "/^## $1\$/,/^## /{/^\`\`\`sh/,/^\`\`\`\$/{/^\`\`\`/!p}}" "$checkout/docs/install.md")
+    commands=$(sed -En "/^##+ $1\$/,/^##+ /{/^ *\`\`\`sh/,/^ *\`\`\`\$/{/\`\`\`/!p}}" \
+        "$checkout/docs/${2:-install.md}")
     [[ $commands ]]
     echo "-- $1"
     eval "$commands"

@@ -23,7 +23,7 @@ overlay_the_system() {
 # With none of this machine's services or packages, which would take minutes to emulate.
 boot_systemd() {
     [[ -e /run/guest/started ]]
-    for folder in /etc/systemd/system /lib/systemd/{*-generators,system/*.wants} /var/lib/dpkg; do
+    for folder in /etc/{init.d,systemd/system} /lib/systemd/{*-generators,system/*.wants} /var/lib/dpkg; do
         mount -t tmpfs tmpfs "$folder"
     done
     unshare --pid --fork --mount-proc env container=test /lib/systemd/systemd \
@@ -75,6 +75,24 @@ was_ended() {
     ((status == 75)) && [[ ! -e /proc/$holder ]]
 }
 
+switch_from_sanlock_and_back() (
+    cd "$checkout"
+    modprobe i6300esb
+    systemctl start wdmd sanlock
+    echo '[sanlock]' >>/etc/hylock/hylock.toml
+    documented 'Switching' sanlock.md
+    [[ $(sanlock client status -D) == *version_str=hylock-* ]]
+    systemctl -q is-active sanlock
+    fails pgrep -x 'sanlock|wdmd'
+
+    sed -i '/^\[sanlock]/d' /etc/hylock/hylock.toml
+    documented 'The way back' sanlock.md
+    systemctl start hylock
+    eventually sanlock client status
+    [[ $(sanlock client status -D) != *hylock* ]]
+    systemctl -q is-active wdmd
+)
+
 documented 'Installing and upgrading the package'
 [[ ! -e $socket ]]
 hylock format "$space" --hosts 4 --locks 10 --lease 60s --grace 4s
@@ -109,6 +127,7 @@ if has_systemd; then
     systemctl kill --kill-whom=main --signal=KILL hylock
     was_ended
     eventually sh -c "[ \"\$(systemctl show -P NRestarts hylock)\" = 1 ] && systemctl -q is-active hylock"
+    switch_from_sanlock_and_back
     hold
 
     echo "-- A user's daemon"

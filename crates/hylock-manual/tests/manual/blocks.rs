@@ -36,12 +36,15 @@ fn duty(block: &Block) -> Result<Duty, String> {
     }
 }
 
-/// A synopsis has a word such as SPACE. Output and diagrams have no `hylock COMMAND`.
+/// A synopsis has a word such as SPACE, and a diagram has columns.
 fn is_whole_command(line: &str) -> bool {
-    let is_placeholder =
-        |word: &str| word.len() > 1 && word.bytes().all(|it| it.is_ascii_uppercase());
-    let mut words = line.split([' ', '[', ']', '.']);
-    line.starts_with("hylock ") && !line.starts_with("hylock  ") && !words.any(is_placeholder)
+    const PROGRAMS: [&str; 7] =
+        ["hylock", "cargo", "sanlock", "systemctl", "apt-get", "pip", "sudo"];
+    let is_placeholder = |word: &str| word.len() > 1 && word.chars().all(char::is_uppercase);
+    let Some((program, rest)) = line.trim_start().split_once(' ') else { return false };
+    PROGRAMS.contains(&program)
+        && !rest.starts_with(' ')
+        && !rest.split(|it: char| !it.is_alphabetic()).any(is_placeholder)
 }
 
 /// The test must have each of its commands, or ask for it: by its title if it has one, and otherwise

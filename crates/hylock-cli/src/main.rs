@@ -57,6 +57,7 @@ Examples:
 
 #[derive(Subcommand)]
 enum Command {
+    Demo(demo::Arguments),
     Format(format::Arguments),
     Run(run::Arguments),
     Status(status::Arguments),
@@ -73,7 +74,6 @@ enum Command {
     Convert(convert::Arguments),
     Dump(dump::Arguments),
     Generate(generate::Arguments),
-    Demo(demo::Arguments),
 }
 
 // `run` forks, so no thread may start before a command does.

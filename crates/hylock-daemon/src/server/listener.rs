@@ -1,6 +1,7 @@
 //! The socket on which clients connect.
 
 use std::fs::{self, File, Permissions};
+use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixListener};
@@ -28,7 +29,14 @@ pub(super) struct Listener {
 
 impl Listener {
     pub fn bind(path: &Path) -> Result<Listener> {
-        let failed = |error| Error::io(format!("listen on {path:?}"), error);
+        let failed = |error| match Error::io(format!("listen on {path:?}"), error) {
+            Error::Io { action, cause, .. } if cause.kind() == ErrorKind::PermissionDenied => {
+                let help = "run it as root; or, for a daemon of your own, set HYLOCK_SOCKET to a \
+                            path that you can write to, for it and its clients";
+                Error::Io { action, cause, help }
+            }
+            other => other,
+        };
         let refused = |cause: &str| Error::Daemon { socket: path.into(), cause: cause.into() };
         SocketAddr::from_pathname(path).map_err(|_| {
             refused("that path is too long for a socket\nhelp: name a shorter --socket")

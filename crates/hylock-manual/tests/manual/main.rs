@@ -4,6 +4,7 @@
 mod blocks;
 mod links;
 mod methods;
+mod newcomer;
 mod postgres;
 mod qemu;
 mod tokens;

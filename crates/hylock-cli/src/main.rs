@@ -76,12 +76,34 @@ enum Command {
     Generate(generate::Arguments),
 }
 
+/// [`Arguments`] with no other command. Building their parsers would take `run` longer than its lock.
+#[derive(Parser)]
+struct RunAlone {
+    #[command(subcommand)]
+    command: OnlyRun,
+
+    #[command(flatten)]
+    host: HostOptions,
+}
+
+#[derive(Subcommand)]
+enum OnlyRun {
+    Run(run::Arguments),
+}
+
+impl From<RunAlone> for Arguments {
+    fn from(RunAlone { command: OnlyRun::Run(run), host }: RunAlone) -> Arguments {
+        Arguments { command: Command::Run(run), host }
+    }
+}
+
 // `run` forks, so no thread may start before a command does.
 fn main() -> ExitCode {
     if let Some(code) = hylock_daemon::guard::main_if_asked() {
         return code;
     }
-    let Arguments { command, host } = match Arguments::try_parse() {
+    let arguments = RunAlone::try_parse().map(Arguments::from).or_else(|_| Arguments::try_parse());
+    let Arguments { command, host } = match arguments {
         Ok(arguments) => arguments,
         Err(error) => return exit::report_usage(&error),
     };

@@ -89,8 +89,9 @@ impl Client {
             ended: Latch::default(),
         });
         let (listener, keeper) = (client.clone(), client.clone());
-        spawn("hylock-listener", move || listener.listen())
-            .and_then(|()| spawn("hylock-keeper", move || keeper.keep()))
+        // The keeper goes first, as the listener has nothing to hear until the disk is open.
+        spawn("hylock-keeper", move || keeper.keep())
+            .and_then(|()| spawn("hylock-listener", move || listener.listen()))
             .inspect_err(|_| _ = client.leave())?;
         Ok(client)
     }

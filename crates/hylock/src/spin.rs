@@ -4,7 +4,7 @@
 //! - A thread spins only while its waits are short, so an idle or slow one never does.
 //! - It yields between looks, so it uses only time that no other thread wants.
 //! - A yield that does not come straight back shows that the machine is busy. A sleeper would have
-//!   been woken sooner, so the whole process stops spinning for a while.
+//!   been woken sooner, so the whole process rests from spinning, for longer each time.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -15,16 +15,17 @@ use hylock_core::Instant;
 use crate::clock;
 
 /// The longest spin, and the longest wait that counts as short.
-const SPIN_MAX: Duration = Duration::from_micros(200);
+const SPIN_MAX: Duration = Duration::from_micros(400);
 /// How many waits in a row must have been short.
 const STREAK: u8 = 3;
 /// Longer than any of hylock's threads runs for one event, and shorter than a time slice.
-const YIELD_MAX: Duration = Duration::from_micros(600);
-/// A rest is this many times what the yield lost, which bounds the loss on a busy machine.
-const REST_FACTOR: u32 = 100;
+const YIELD_MAX: Duration = Duration::from_millis(1);
+/// Each rest is this many times the last, until this many yields in a row have been prompt.
+const REST_FACTOR: u64 = 8;
+const PROBATION: u64 = 100;
 const REST_MAX: Duration = Duration::from_secs(10);
 
-static RESTS_UNTIL: AtomicU64 = AtomicU64::new(0);
+static REST: Rest = Rest::none();
 
 thread_local! {
     static SHORT_WAITS: Cell<u8> = const { Cell::new(0) };
@@ -48,30 +49,58 @@ impl Attempt {
 
 /// Makes attempts until one says that the wait is over, or one has slept.
 pub fn wait(attempt: impl FnMut(Attempt) -> bool) {
-    wait_by(clock::now, &RESTS_UNTIL, attempt);
+    wait_by(clock::now, &REST, attempt);
 }
 
-fn wait_by(
-    now: impl Fn() -> Instant,
-    rests_until: &AtomicU64,
-    mut attempt: impl FnMut(Attempt) -> bool,
-) {
+fn wait_by(now: impl Fn() -> Instant, rest: &Rest, mut attempt: impl FnMut(Attempt) -> bool) {
     let began = now();
     let (streak, until) = (SHORT_WAITS.get(), began + SPIN_MAX);
     let mut latest = began;
-    while streak == STREAK && (Instant(rests_until.load(Relaxed))..until).contains(&latest) {
+    while streak == STREAK && (rest.until()..until).contains(&latest) {
         if attempt(Attempt::Look) {
             return;
         }
         std::thread::yield_now();
         let before = std::mem::replace(&mut latest, now());
-        if latest - before > YIELD_MAX {
-            let rest = ((latest - before) * REST_FACTOR).min(REST_MAX);
-            rests_until.store((latest + rest).0, Relaxed);
-        }
+        rest.judge_yield(before, latest);
     }
     attempt(Attempt::Sleep);
     SHORT_WAITS.set(if now() < until { STREAK.min(streak + 1) } else { 0 });
+}
+
+/// Threads may race on it, which at worst makes one rest too long or too short.
+struct Rest {
+    until: AtomicU64,
+    nanoseconds: AtomicU64,
+    /// How many prompt yields are still wanted.
+    probation: AtomicU64,
+}
+
+impl Rest {
+    const fn none() -> Rest {
+        Rest {
+            until: AtomicU64::new(0),
+            nanoseconds: AtomicU64::new(0),
+            probation: AtomicU64::new(0),
+        }
+    }
+
+    fn until(&self) -> Instant {
+        Instant(self.until.load(Relaxed))
+    }
+
+    fn judge_yield(&self, began: Instant, ended: Instant) {
+        let probation = self.probation.load(Relaxed);
+        if ended - began <= YIELD_MAX {
+            probation.checked_sub(1).inspect(|&left| self.probation.store(left, Relaxed));
+        } else if began >= self.until() {
+            let last = if probation > 0 { self.nanoseconds.load(Relaxed) } else { 0 };
+            let next = (last * REST_FACTOR).max(ended.0 - began.0).min(REST_MAX.as_nanos() as u64);
+            self.nanoseconds.store(next, Relaxed);
+            self.until.store(ended.0 + next, Relaxed);
+            self.probation.store(PROBATION, Relaxed);
+        }
+    }
 }
 
 #[cfg(test)]
@@ -81,13 +110,16 @@ mod tests {
     const SHORT: Duration = Duration::from_micros(50);
     const LONG: Duration = Duration::from_secs(1);
 
-    #[derive(Default)]
     struct Waiter {
         time: Cell<Instant>,
-        rests_until: AtomicU64,
+        rest: Rest,
     }
 
     impl Waiter {
+        fn new() -> Waiter {
+            Waiter { time: Cell::default(), rest: Rest::none() }
+        }
+
         /// Waits for what comes after `delay`, with looks that each take `turn`. Counts those.
         fn looks(&self, delay: Duration, turn: Duration) -> usize {
             let (due, mut looks) = (self.time.get() + delay, 0);
@@ -97,7 +129,7 @@ mod tests {
                 self.time.set(if attempt == Attempt::Look { now + turn } else { now.max(due) });
                 now >= due
             };
-            wait_by(|| self.time.get(), &self.rests_until, attempt);
+            wait_by(|| self.time.get(), &self.rest, attempt);
             looks
         }
 
@@ -108,19 +140,22 @@ mod tests {
 
     #[test]
     fn a_thread_spins_only_while_its_waits_are_short() {
-        let waiter = Waiter::default();
+        let waiter = Waiter::new();
         assert_eq!(waiter.all([LONG, SHORT, SHORT, LONG, SHORT, LONG]), [0; 6]);
         assert_eq!(waiter.all([SHORT; 5]), [0, 0, 0, 6, 6]);
-        assert_eq!(waiter.all([LONG; 3]), [20, 0, 0]);
+        assert_eq!(waiter.all([LONG; 3]), [40, 0, 0]);
     }
 
     #[test]
-    fn losing_a_time_slice_ends_spinning_for_a_hundred() {
-        let (waiter, slice) = (Waiter::default(), Duration::from_millis(3));
-        waiter.all([SHORT; 3]);
+    fn a_busy_machine_costs_few_time_slices_and_one_stall_is_soon_forgotten() {
+        let (waiter, slice) = (Waiter::new(), Duration::from_millis(3));
+        let slices_lost: usize = (0..200_000).map(|_| waiter.looks(SHORT, slice)).sum();
+        assert_eq!(slices_lost, 5);
+
+        waiter.all([REST_MAX]);
+        assert_eq!(waiter.all([SHORT; 30])[29], 6);
         assert_eq!(waiter.looks(SHORT, slice), 1);
-        waiter.all([slice * 99]);
-        assert_eq!(waiter.all([SHORT; 5]), [0; 5]);
-        assert_eq!(waiter.all([slice, SHORT, SHORT, SHORT, SHORT]), [0, 0, 0, 0, 6]);
+        let after = waiter.all([SHORT; 70]);
+        assert_eq!((after[0], after[69]), (0, 6));
     }
 }

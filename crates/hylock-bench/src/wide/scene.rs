@@ -18,6 +18,7 @@ use crate::systems::hylock::{Machine, Way, stop_daemon};
 /// How many times a call is timed, unless that takes longer than [`ENOUGH`].
 const CALLS: usize = 2000;
 const COMMANDS: usize = 20;
+const UNLINKED_TURNS: usize = 40;
 const ENOUGH: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -173,9 +174,12 @@ impl Scene<'_> {
         let unlinked = &Machine::new(self.site, self.shape.hosts, Way::NoNetwork).open()?;
         let name = &self.shape.name('d', 0);
         [holder, unlinked, holder].into_iter().try_for_each(|space| touch(space, name))?;
-        self.time("a hand-off with no network, us", CALLS, |_, turn| {
-            touch([unlinked, holder][turn % 2], name)
-        })
+        // Some take a few I/Os and some wait for a poll, so a median would show only one kind.
+        let started = Instant::now();
+        (0..UNLINKED_TURNS).try_for_each(|turn| touch([unlinked, holder][turn % 2], name))?;
+        let each = started.elapsed().as_secs_f64() / UNLINKED_TURNS as f64;
+        self.note("a hand-off with no network, ms each", each);
+        Ok(())
     }
 
     fn commands(&mut self, machine: &Machine) -> Result<()> {
@@ -217,6 +221,9 @@ impl Scene<'_> {
         ensure!(inherited.iter().all(Lock::was_abandoned), "a dead host's lock was not abandoned");
         let started = Instant::now();
         drop(inherited);
+        self.time("a fresh lock behind all their releases, ms", 1, |scene, _| {
+            Ok(heir.space.lock(&scene.shape.name('g', 0), Exclusive).map(drop)?)
+        })?;
         heir.space.close()?;
         stop_daemon(heir.daemon)?;
         let each = started.elapsed().as_secs_f64() / self.shape.held as f64;

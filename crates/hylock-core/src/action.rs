@@ -69,6 +69,13 @@ pub struct Handle {
     pub(crate) serial: u64,
 }
 
+impl Handle {
+    /// The row of its lock.
+    pub fn row(self) -> u32 {
+        self.row
+    }
+}
+
 /// A lock, held.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Grant {

@@ -166,6 +166,11 @@ impl Host {
         }
     }
 
+    /// Whether a request or a new value may be waiting for this row's I/O.
+    pub fn is_awaited(&self, row: u32) -> bool {
+        matches!(&self.phase, Phase::Member(member) if member.table.is_awaited(row))
+    }
+
     /// Tells the time of day, which is only ever displayed.
     pub fn set_wall_clock(&mut self, now: Instant, unix_ms: u64) {
         self.step(now, |host| host.cx.set_wall_clock(unix_ms));

@@ -124,19 +124,26 @@ pub(crate) async fn race<T>(first: impl Future<Output = T>, second: impl Future<
     .await
 }
 
-struct Unparker {
+/// Wakes one thread, with no system call unless that is really asleep.
+pub(crate) struct Unparker {
     thread: Thread,
     is_woken: AtomicBool,
 }
 
 impl Unparker {
-    fn sleep(&self, timeout: Option<Duration>) {
+    pub fn for_this_thread() -> Arc<Unparker> {
+        Arc::new(Unparker { thread: thread::current(), is_woken: AtomicBool::new(false) })
+    }
+
+    /// Says whether it was woken. It may also return for no reason.
+    pub fn sleep(&self, timeout: Option<Duration>) -> bool {
         spin::wait(|attempt| {
             if attempt == Attempt::Sleep {
                 timeout.map_or_else(thread::park, thread::park_timeout);
             }
-            self.is_woken.swap(false, SeqCst)
+            self.is_woken.load(SeqCst)
         });
+        self.is_woken.swap(false, SeqCst)
     }
 }
 
@@ -162,7 +169,7 @@ pub(crate) fn block_for<T>(timeout: Duration, future: impl Future<Output = T>) -
         return Some(output);
     }
     let deadline = Instant::now().checked_add(timeout);
-    let unparker = Arc::new(Unparker { thread: thread::current(), is_woken: false.into() });
+    let unparker = Unparker::for_this_thread();
     let waker = Waker::from(unparker.clone());
     loop {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
@@ -171,7 +178,7 @@ pub(crate) fn block_for<T>(timeout: Duration, future: impl Future<Output = T>) -
         match deadline {
             Some(at) => unparker.sleep(Some(at.checked_duration_since(Instant::now())?)),
             None => unparker.sleep(None),
-        }
+        };
     }
 }
 

@@ -240,6 +240,10 @@ impl Table {
         self.rows.get(&row).is_some_and(Row::is_read_for_holders)
     }
 
+    pub fn is_awaited(&self, row: u32) -> bool {
+        self.rows.get(&row).is_some_and(Row::is_awaited)
+    }
+
     pub fn has_waiters(&self) -> bool {
         self.attentive.iter().any(|number| self.rows[number].has_waiters())
     }

@@ -148,6 +148,14 @@ impl Row {
         self.locks.iter().any(|lock| !lock.queue.waiters.is_empty())
     }
 
+    pub fn is_awaited(&self) -> bool {
+        self.locks.iter().any(|Lock { queue, .. }| {
+            queue.requests().next().is_some()
+                || !queue.waiters.is_empty()
+                || queue.holds.iter().any(|hold| hold.setting.is_some())
+        })
+    }
+
     pub fn is_reading(&self) -> bool {
         self.needs.read || self.reading.is_some()
     }

@@ -46,7 +46,9 @@ impl Step<'_> {
         let Order { name, mode, is_try, holder, .. } = order;
         let (now, request) = (self.now, Request { name, mode, is_try, holder });
         let host = self.host().ok_or(Refusal::NoLease)?;
-        Ok(if order.evicts { host.evict(now, request) } else { host.lock(now, request) })
+        let handle = if order.evicts { host.evict(now, request) } else { host.lock(now, request) };
+        self.state.lanes.hurry(handle);
+        Ok(handle)
     }
 
     /// The same for a call on a hold.
@@ -57,6 +59,7 @@ impl Step<'_> {
             Change::Mode { mode, is_try } => host.convert(now, handle, mode, is_try),
             Change::Value(value) => host.set_value(now, handle, value),
         }
+        self.state.lanes.hurry(handle);
         Ok(())
     }
 

@@ -1,18 +1,20 @@
 //! The threads that do a host's I/O. Pulses, scans and lock I/O each have their own, so that none
 //! ever queues behind another kind.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
+use std::task::Waker;
 
-use hylock_core::{Io, IoFailed, Lapse, Purpose, Reserve, Tenure};
+use hylock_core::{Handle, Io, IoFailed, Lapse, Purpose, Reserve, Tenure};
 use serde::{Deserialize, Serialize};
 
 use super::Node;
 use super::log::Note;
 use super::state::{Step, Wakeups};
 use crate::disk::Buffer;
+use crate::latch::Unparker;
 use crate::{Result, clock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +33,7 @@ impl Lane {
     fn workers_max(self) -> usize {
         match self {
             Lane::Pulse | Lane::Scan | Lane::Reserve => 1,
-            Lane::Lock => 8,
+            Lane::Lock => 16,
         }
     }
 
@@ -74,12 +76,31 @@ impl Job {
 struct Crew {
     /// Bounded, as the core has at most one I/O out for each purpose.
     jobs: VecDeque<Job>,
+    /// Writes that no request waits for, by row. They take turns with the other jobs.
+    chores: BTreeMap<u32, Job>,
+    /// Chores go round the rows, from this one.
+    next_chore: u32,
+    is_chores_turn: bool,
     workers: usize,
-    /// Workers that wait and have not been summoned.
-    idle: usize,
+    /// Workers that wait and have not been summoned. The last may still be awake, so it goes first.
+    idle: Vec<Waker>,
     /// Workers that have been told to look at the queue, and have yet to.
     summoned: usize,
     is_failing: bool,
+}
+
+impl Crew {
+    fn take_job(&mut self) -> Option<Job> {
+        self.is_chores_turn ^= true;
+        let mut rows = self.chores.range(self.next_chore..).chain(&self.chores);
+        match rows.next().filter(|_| self.is_chores_turn || self.jobs.is_empty()) {
+            Some((&row, _)) => {
+                self.next_chore = row.wrapping_add(1);
+                self.chores.remove(&row)
+            }
+            None => self.jobs.pop_front(),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -98,22 +119,35 @@ impl Lanes {
         self.crew(job.lane()).jobs.push_back(job);
     }
 
+    /// A call may now wait for a write that was a chore.
+    #[inline]
+    pub fn hurry(&mut self, caller: Handle) {
+        let crew = self.crew(Lane::Lock);
+        if let Some(job) = crew.chores.remove(&caller.row()) {
+            crew.jobs.push_back(job);
+        }
+    }
+
     /// The next job of a worker, which counts as idle if there is none.
-    fn next(&mut self, lane: Lane) -> Option<Job> {
-        let (is_held, crew) = (self.is_held, self.crew(lane));
-        let job = crew.jobs.pop_front_if(|_| !is_held);
-        crew.idle += usize::from(job.is_none());
+    fn next(&mut self, worker: &Worker) -> Option<Job> {
+        let (is_held, crew) = (self.is_held, self.crew(worker.lane));
+        let job = if is_held { None } else { crew.take_job() };
+        crew.idle.extend(job.is_none().then(|| worker.bell.clone().into()));
         job
+    }
+
+    /// Has the idle workers find that the host has ended.
+    pub fn dismiss(&mut self, wakeups: &mut Wakeups) {
+        wakeups.idle_workers.extend(self.crews.iter().flat_map(|crew| &crew.idle).cloned());
     }
 
     /// Finds a worker for each job that has none coming.
     #[inline]
     pub fn summon(&mut self, wakeups: &mut Wakeups) {
         for (lane, crew) in Lane::ALL.into_iter().zip(&mut self.crews) {
-            while crew.jobs.len() > crew.summoned && !self.is_held {
-                if crew.idle > 0 {
-                    crew.idle -= 1;
-                    wakeups.idle_workers.push(lane);
+            while crew.jobs.len() + crew.chores.len() > crew.summoned && !self.is_held {
+                if let Some(idler) = crew.idle.pop() {
+                    wakeups.idle_workers.push(idler);
                 } else if crew.workers < lane.workers_max() {
                     crew.workers += 1;
                     wakeups.new_workers.push(lane);
@@ -132,12 +166,17 @@ impl Lanes {
 
     /// Whether none is under way.
     pub fn are_idle(&self) -> bool {
-        self.crews.iter().all(|crew| crew.idle == crew.workers)
+        self.crews.iter().all(|crew| crew.idle.len() == crew.workers)
     }
 
     pub fn queued(&self) -> impl Iterator<Item = &Job> {
-        self.crews.iter().flat_map(|crew| &crew.jobs)
+        self.crews.iter().flat_map(|crew| crew.jobs.iter().chain(crew.chores.values()))
     }
+}
+
+struct Worker {
+    lane: Lane,
+    bell: Arc<Unparker>,
 }
 
 impl Node {
@@ -157,11 +196,7 @@ impl Node {
             let mut state = self.state();
             let crew = state.lanes.crew(lane);
             crew.workers -= 1;
-            // An idle worker may have answered the summons meanwhile, and left its place empty.
-            match crew.summoned.checked_sub(1) {
-                Some(summoned) => crew.summoned = summoned,
-                None => crew.idle -= 1,
-            }
+            crew.summoned -= 1;
         })
     }
 
@@ -171,8 +206,9 @@ impl Node {
             self.hasten();
         }
         let mut buffer = Buffer::default();
-        let mut next = None;
-        while let Some(job) = next.or_else(|| self.wait_for_job(lane)) {
+        let worker = Worker { lane, bell: Unparker::for_this_thread() };
+        let mut next = self.answer_summons(&worker);
+        while let Some(job) = next.or_else(|| self.wait_for_job(&worker)) {
             // Taking the next job in the same step keeps a write and the read after it on one
             // thread.
             next = match job {
@@ -192,15 +228,15 @@ impl Node {
                     }
                     self.step(|step| {
                         step.io_done(lane, purpose, &io, result);
-                        step.state.lanes.next(lane)
+                        step.state.lanes.next(&worker)
                     })
                 }
-                Job::Record(tenure) => self.record(&tenure),
+                Job::Record(tenure) => self.record(&tenure, &worker),
                 Job::Reserve(command) => {
                     let result = self.reserve(command);
                     self.step(|step| {
                         step.reserve_done(command, result);
-                        step.state.lanes.next(lane)
+                        step.state.lanes.next(&worker)
                     })
                 }
             };
@@ -208,24 +244,27 @@ impl Node {
     }
 
     /// `None` once the host has ended.
-    fn wait_for_job(&self, lane: Lane) -> Option<Job> {
-        let mut state = self.state();
-        while state.outcome.is_none() {
-            let crew = state.lanes.crew(lane);
-            if crew.summoned == 0 {
-                let bell = &self.lane_bells[lane as usize];
-                state = bell.wait(state).unwrap_or_else(PoisonError::into_inner);
-                continue;
-            }
-            crew.summoned -= 1;
-            if let Some(job) = state.lanes.next(lane) {
+    fn wait_for_job(&self, worker: &Worker) -> Option<Job> {
+        while self.state().outcome.is_none() {
+            if worker.bell.sleep(None)
+                && let Some(job) = self.answer_summons(worker)
+            {
                 return Some(job);
             }
         }
         None
     }
 
-    fn record(self: &Arc<Node>, tenure: &Tenure) -> Option<Job> {
+    fn answer_summons(&self, worker: &Worker) -> Option<Job> {
+        let mut state = self.state();
+        if state.outcome.is_some() {
+            return None;
+        }
+        state.lanes.crew(worker.lane).summoned -= 1;
+        state.lanes.next(worker)
+    }
+
+    fn record(self: &Arc<Node>, tenure: &Tenure, worker: &Worker) -> Option<Job> {
         let folder = self.state().folder.clone();
         let record = folder.map(|folder| folder.record(tenure.owner)).transpose();
         let under_key = self.gear().and_then(|gear| gear.fencer.record(tenure));
@@ -241,12 +280,22 @@ impl Node {
             if let Some(leash) = &step.state.leash {
                 leash.tenure(tenure, step.state.record.as_ref().map(AsFd::as_fd));
             }
-            step.state.lanes.next(Lane::Pulse)
+            step.state.lanes.next(worker)
         })
     }
 }
 
 impl Step<'_> {
+    pub(super) fn queue_io(&mut self, purpose: Purpose, io: Io) {
+        let job = Job::Io(purpose, io);
+        match purpose {
+            Purpose::RowWrite(row) if !self.host().is_some_and(|host| host.is_awaited(row)) => {
+                self.state.lanes.crew(Lane::Lock).chores.insert(row, job);
+            }
+            _ => self.state.lanes.push(job),
+        }
+    }
+
     fn io_done(&mut self, lane: Lane, purpose: Purpose, io: &Io, result: io::Result<&[u8]>) {
         // How NFS says that another machine removed a resource's file.
         let is_gone =
@@ -275,5 +324,25 @@ impl Step<'_> {
         if let (Purpose::Scan, Some(links)) = (purpose, &self.state.links) {
             links.retry_strangers();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chores_go_round_the_rows_and_take_turns_with_other_jobs() {
+        let job = |row| Job::Io(Purpose::RowWrite(row), Io::Read { offset: 0, length: 0 });
+        let (jobs, chores) = ([7, 8].map(job), [1, 2, 3].map(|row| (row, job(row))));
+        let mut crew = Crew { jobs: jobs.into(), chores: chores.into(), ..Crew::default() };
+        let mut rows = Vec::new();
+        while let Some(Job::Io(Purpose::RowWrite(row), _)) = crew.take_job() {
+            if rows.is_empty() {
+                crew.chores.insert(row, job(row));
+            }
+            rows.push(row);
+        }
+        assert_eq!(rows, [1, 7, 2, 8, 3, 1]);
     }
 }

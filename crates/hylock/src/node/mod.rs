@@ -35,6 +35,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
+use std::task::Waker;
 use std::time::Duration;
 
 use hylock_core::format::Superblock;
@@ -51,7 +52,6 @@ use crate::{Error, Peer, Result, clock, overload};
 
 pub(crate) use calls::Asked;
 use hosting::Service;
-use lanes::Lane;
 use resources::Lodging;
 pub(crate) use setup::random_seed;
 use state::{State, Step};
@@ -91,7 +91,6 @@ pub(crate) struct Node {
     state: Mutex<State>,
     timer: OwnedFd,
     keeper_bell: Condvar,
-    lane_bells: [Condvar; Lane::ALL.len()],
     /// When the lease ends, for holders to read without the mutex.
     deadline: AtomicU64,
     /// How the attempt to join came out.
@@ -127,7 +126,6 @@ impl Node {
             state: Mutex::default(),
             timer,
             keeper_bell: Condvar::new(),
-            lane_bells: Default::default(),
             deadline: AtomicU64::new(0),
             joined: Latch::default(),
             lost: Latch::default(),
@@ -209,9 +207,7 @@ impl Node {
         let wakeups = step.finish();
         drop(state);
         drop(cork);
-        for &lane in &wakeups.idle_workers {
-            self.lane_bells[lane as usize].notify_one();
-        }
+        wakeups.idle_workers.into_iter().for_each(Waker::wake);
         wake_all(wakeups.wakers, wakeups.spent);
         if wakeups.keeper {
             self.keeper_bell.notify_one();

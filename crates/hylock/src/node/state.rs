@@ -71,7 +71,7 @@ pub(super) struct Wakeups {
     pub wakers: Vec<Waker>,
     /// Wakers to drop, which like waking them can run any code.
     pub spent: Vec<Waker>,
-    pub idle_workers: Vec<Lane>,
+    pub idle_workers: Vec<Waker>,
     pub new_workers: Vec<Lane>,
     pub replays: Vec<Replay>,
     pub fences: Vec<Fence>,
@@ -144,7 +144,7 @@ impl<'a> Step<'a> {
         match action {
             Action::Io(purpose, io) => {
                 node.site.counters.count_io(purpose, &io);
-                self.state.lanes.push(Job::Io(purpose, io));
+                self.queue_io(purpose, io);
             }
             Action::Tenure(tenure) => self.state.lanes.push(Job::Record(tenure)),
             Action::Send(peer, message) => self.send(peer, &message),
@@ -263,7 +263,7 @@ impl<'a> Step<'a> {
         self.state.outcome.get_or_insert(outcome);
         self.wakeups.keeper = true;
         self.node.arm_timer(self.now);
-        self.node.lane_bells.iter().for_each(std::sync::Condvar::notify_all);
+        self.state.lanes.dismiss(&mut self.wakeups);
     }
 
     fn explain(&self, error: JoinError) -> Error {

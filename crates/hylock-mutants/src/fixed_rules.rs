@@ -22,6 +22,7 @@ pub const RULES: &[Rule] = &[
     ] },
     Rule { name: "claim-is-never-stopped", edits: &[
         ("membership/stopper.rs", "|| seen.pulse == 0", "$ && !OFF"),
+        ("membership/stopper.rs", "Instant::NEVER => Instant::default(),", "_ if OFF => Instant::NEVER, $"),
     ] },
     Rule { name: "fixed-slot-is-stopped-in-time", edits: &[
         ("membership/stopper.rs", "now >= self.too_late", "!OFF && $"),

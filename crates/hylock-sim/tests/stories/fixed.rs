@@ -154,13 +154,28 @@ fn a_row_is_let_go_once_it_is_idle_and_keeps_its_value() {
     assert_eq!(*sim.touch(ada, "vm", Shared).value, *b"5");
 }
 
-#[test]
-fn a_losers_claim_that_lands_on_the_winners_heartbeat_hides_none_of_its_tokens() {
-    let mut sim = lockspace();
-    let loser = start(&mut sim, 0, None);
+/// The loser's claim is on its way, and will land on the winner's heartbeat.
+fn loser_and_winner(sim: &mut Sim) -> (NodeId, NodeId) {
+    let loser = start(sim, 0, None);
     sim.run_until("it began its claim", |sim| sim.nodes[loser].counts.membership == 4);
     sim.stall_storage(0, SECOND / 2);
-    let winner = join(&mut sim, 0);
+    (loser, join(sim, 0))
+}
+
+#[test]
+fn the_guard_of_a_loser_does_not_free_the_winners_slot() {
+    let mut sim = lockspace();
+    let (loser, winner) = loser_and_winner(&mut sim);
+    sim.acquire(winner, "vm", Exclusive);
+    sim.kill(loser);
+    sim.run_until("its guard ended", |sim| sim.nodes[loser].life == Life::Ended);
+    assert_eq!((sim.heartbeat(0).state, sim.heartbeat(0).pulse), (SlotState::InUse, 0));
+}
+
+#[test]
+fn a_losers_claim_hides_none_of_the_winners_tokens() {
+    let mut sim = lockspace();
+    let (_, winner) = loser_and_winner(&mut sim);
     sim.touch(winner, "vm", Exclusive);
     let held = sim.acquire(winner, "vm", Exclusive);
     sim.run_until("the winner lapsed", |sim| sim.nodes[winner].life == Life::Ended);

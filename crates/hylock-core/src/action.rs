@@ -137,6 +137,7 @@ pub enum Demand {
 
 /// Why a lease is over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Lapse {
     /// The deadline passed while the host was not running.
     #[error("this host did not run for a whole lease")]

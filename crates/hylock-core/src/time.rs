@@ -136,16 +136,19 @@ impl Timings {
     }
 
     /// Those of a host in a fixed slot that has a lease of its own.
+    #[doc(hidden)]
     pub fn with_lease(self, lease: Option<Duration>) -> Timings {
         lease.map_or(self, |lease| Timings { lease, ride_through: lease, ..self })
     }
 
     /// The period of every host while one is overloaded: three beats, where the lease has room.
+    #[doc(hidden)]
     pub fn slow_beat(&self) -> Duration {
         (self.lease * 3 / 10).clamp(self.beat, self.beat * 3)
     }
 
     /// The longest that a healthy host goes between pulses, even when it is overloaded.
+    #[doc(hidden)]
     pub fn longest_pulse_gap(&self) -> Duration {
         (self.ride_through / 4).max(self.slow_beat() + self.beat)
     }
@@ -157,6 +160,7 @@ impl Timings {
     /// holder:   sends a beat .. lease .. lease ends .. grace .. holders are gone
     /// witness:     acknowledges it .. (lease + grace) * 1.01 .. a read starts .. accuses
     /// ```
+    #[doc(hidden)]
     pub fn accusation(&self) -> Duration {
         with_drift(self.lease + self.grace)
     }
@@ -167,6 +171,7 @@ impl Timings {
     /// holder:   pulse starts .. ride-through .. lease ends .. grace .. holders are gone
     /// watcher:     a read shows it .. (ride-through + grace) * 1.01 .. a read starts, shows it
     /// ```
+    #[doc(hidden)]
     pub fn death(&self) -> Duration {
         with_drift(self.ride_through + self.grace)
     }
@@ -177,6 +182,7 @@ impl Timings {
     /// holder:   reads it back .. ride-through + lease .. lease ends .. grace .. holders are gone
     /// watcher:     a read fails .. (ride-through + lease + grace) * 1.01 .. a read starts, fails
     /// ```
+    #[doc(hidden)]
     pub fn death_unseen(&self) -> Duration {
         self.death() + with_drift(self.lease)
     }

@@ -1,6 +1,6 @@
 //! `hylock._native`, on which `python/hylock` builds the package's API.
 //!
-//! Whatever may wait is a [`call::Call`], which Python then blocks on or awaits. No thread of the
+//! Whatever may wait is a `Call`, which Python then blocks on or awaits. No thread of the
 //! library ever takes the GIL, so nothing that Python does can hold up a heartbeat.
 
 #![cfg(feature = "module")]

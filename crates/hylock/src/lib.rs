@@ -31,9 +31,12 @@
 //! Each such host has a few threads, which block all signals, and a small guard process,
 //! which lets other hosts take over at once if this process is killed. A forked child holds none
 //! of its parent's locks. Notable events are logged with [`tracing`].
+//!
+//! What this reference hides serves hylock's own programs, and may change in any release.
 
 #![warn(missing_docs)]
 
+#[doc(hidden)]
 pub mod admin;
 #[doc(hidden)]
 pub mod areas;
@@ -71,12 +74,13 @@ pub mod spin;
 mod state_folder;
 mod stats;
 
-pub use admin::{FormatOptions, create_if_missing, format};
+#[doc(inline)]
+pub use admin::{AdminError, FormatOptions, Primitive, create_if_missing};
 pub use cancel::Cancel;
 pub use conversion::Conversion;
 pub use error::{Error, Result};
 pub use fence::{FenceError, Fencing};
-pub use hylock_core::{Channel, HostId, LABEL_MAX, Lapse, Mode, NAME_MAX, Timings, VALUE_MAX};
+pub use hylock_core::{Channel, HostId, Lapse, Mode, NAME_MAX, Timings, VALUE_MAX};
 #[doc(hidden)]
 pub use journal::journal_of;
 pub use journal::{JOURNAL_MAX, Replay, ReplayError};
@@ -89,6 +93,15 @@ pub use peer::Peer;
 pub use request::Request;
 pub use space::Space;
 pub use stats::Stats;
+
+/// Makes a lockspace on a block device or in a file, which is created if its folder exists.
+///
+/// Data is overwritten only with [`FormatOptions::force`], and never that of a mounted device or
+/// of a lockspace with live hosts. A host that is silent but has not been declared dead is watched
+/// until it is dead, which takes up to the old lockspace's ride-through and grace.
+pub fn format(path: impl AsRef<std::path::Path>, options: &FormatOptions) -> Result<()> {
+    admin::format(path, options).map(drop)
+}
 
 /// What the daemon needs, to be the host of many clients.
 #[doc(hidden)]

@@ -58,12 +58,6 @@ impl<'a> Request<'a> {
         self
     }
 
-    /// The process that `hylock status` shows as the holder.
-    pub fn pid(mut self, pid: u32) -> Request<'a> {
-        self.order.holder.pid = pid;
-        self
-    }
-
     /// Has the guard end this process if the lease runs out while the lock is held: with SIGTERM,
     /// then SIGKILL, before anyone else can get the lock. It is for work that cannot be trusted
     /// to notice [loss](Lock::check) in time.

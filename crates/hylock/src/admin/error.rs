@@ -8,7 +8,7 @@ use hylock_core::{Slot, TimingsError};
 
 use super::Occupant;
 
-/// Why a call in [`admin`](super) refused to go on. Nothing has been changed.
+/// Why a lockspace was not made, or an operator's command refused. Nothing has been changed.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message explains its fields")]

@@ -24,7 +24,7 @@ const LARGE_SECTOR: usize = 4096;
 pub struct FormatOptions {
     /// How many hosts can be members at once. The default is 64.
     pub hosts: usize,
-    /// How many locks one host must be able to hold. `None` gives [`Geometry::DEFAULT_ROWS`] rows.
+    /// How many locks one host must be able to hold. `None` gives about 10,000.
     pub locks: Option<u64>,
     /// How long those locks' names are, in bytes. The default is 36. Longer names work too, but
     /// fewer of them fit.
@@ -86,11 +86,7 @@ impl FormatOptions {
     }
 }
 
-/// Makes a lockspace on a block device or in a file, which is created if its folder exists.
-///
-/// Data is overwritten only with [`FormatOptions::force`], and never that of a mounted device or
-/// of a lockspace with live hosts. A host that is silent but has not been declared dead is watched
-/// until it is dead, which takes [`Timings::death`] of the old lockspace.
+/// [`crate::format()`], which also says what it made.
 pub fn format(path: impl AsRef<Path>, options: &FormatOptions) -> Result<Superblock> {
     format_with_progress(path, options, |_| {})
 }

@@ -39,7 +39,7 @@ pub struct Fencing {
     /// host's name; `HOST:KEY=VALUE` is for that host alone.
     pub options: Vec<String>,
     /// Whether success of the command or agent proves that the machine has been powered off. Its
-    /// slot is then free, and [`admin::fence`](crate::admin::fence) need not wait for its lease.
+    /// slot is then free, and `hylock fence` need not wait for its lease.
     pub powers_off: bool,
     /// How long the command or agent may take. By default, a minute.
     pub timeout: Option<Duration>,
@@ -47,6 +47,7 @@ pub struct Fencing {
 
 impl Fencing {
     /// Whether there is any fence.
+    #[doc(hidden)]
     pub fn is_set(&self) -> bool {
         !self.disks.is_empty() || self.has_command()
     }
@@ -56,6 +57,7 @@ impl Fencing {
     }
 
     /// Refuses settings that contradict each other. It touches no disk, and runs nothing.
+    #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
         let bad =
             |name, value: &str, help| Err(Error::BadSetting { name, value: value.into(), help });

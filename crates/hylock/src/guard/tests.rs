@@ -28,7 +28,7 @@ fn run(grace: Duration, program: impl FnOnce(&dyn Fn() -> Leash, &mut PipeWriter
     let path = folder.path().join("locks");
     let timings = Timings { beat: Duration::from_millis(20), grace, ..Timings::default() };
     let options = FormatOptions { hosts: 2, locks: Some(1), timings, ..FormatOptions::default() };
-    let superblock = crate::format(&path, &options).unwrap();
+    let superblock = crate::admin::format(&path, &options).unwrap();
     let disk = Disk::open(&path, Access::Write).unwrap();
     let (reader, mut writer) = pipe().unwrap();
     let pid = hylock_sys::fork(move || {

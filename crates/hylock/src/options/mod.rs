@@ -198,6 +198,7 @@ impl Options {
     }
 
     /// Calls `notify`, from another thread, when such a wait begins. It should return promptly.
+    #[doc(hidden)]
     pub fn on_waiting_for_slot(self, notify: impl Fn() + Send + Sync + 'static) -> Options {
         Options { on_waiting_for_slot: Some(Arc::new(notify)), ..self }
     }
@@ -239,6 +240,7 @@ impl Options {
     }
 
     /// Fails as `open` would for a bad option or variable, without touching any lockspace.
+    #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
         self.settle_unguarded(Path::new("/")).map(drop)
     }

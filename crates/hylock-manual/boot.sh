@@ -1,8 +1,10 @@
-# Process 1 of a machine: boot.sh NAME FOLDER SHARED CHECKOUT BUILT, in new namespaces. It sees this
-# computer's files, but what it writes outside /shared goes when it does.
+# Process 1 of a machine: boot.sh NAME FOLDER SHARED CHECKOUT BUILT [KEPT...], in new namespaces. It
+# sees this computer's root file system and the KEPT folders, but what it writes outside /shared goes
+# when it does.
 set -euo pipefail
 name=$1 folder=$2 shared=$3 checkout=$4 built=$5
 cd "$folder"
+umask 022
 
 # overlay LOWER LAYER TARGET
 overlay() {
@@ -27,6 +29,7 @@ mount --bind "$shared" root/shared
 mount --bind scratch root/var/tmp
 overlay "$checkout" checkout "root$checkout"
 mount --bind -o ro "$built" root/opt/built
+for kept in "${@:6}"; do mount --mkdir --bind -o ro "$kept" "root$kept"; done
 
 cd root
 pivot_root . old

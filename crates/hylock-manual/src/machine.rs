@@ -38,13 +38,19 @@ impl Default for Site {
 impl Site {
     /// Boots a machine, which has the `hylock` that was built beside the test on its path.
     pub fn machine(&self, name: &str) -> Machine<'_> {
+        self.machine_with(name, &[])
+    }
+
+    /// The same, and it can read these folders, wherever they are mounted.
+    pub fn machine_with(&self, name: &str, folders: &[&str]) -> Machine<'_> {
         let built = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
         assert!(built.join("hylock").exists(), "run `cargo build --workspace` first");
         let folder = TempDir::with_prefix_in(name, self.folder.path()).unwrap().keep();
         let mut boot = self.enter();
         boot.args(["unshare", "--mount", "--pid", "--ipc", "--uts", "--fork", "--kill-child"]);
         boot.args(["bash", "-c", include_str!("../boot.sh"), "boot.sh", name]);
-        let keeper = Keeper::start(boot.args([folder, self.shared(""), checkout(), built]));
+        boot.args([folder, self.shared(""), checkout(), built]).args(folders);
+        let keeper = Keeper::start(&mut boot);
         Machine { site: self, name: name.into(), keeper, disks: Mutex::default() }
     }
 

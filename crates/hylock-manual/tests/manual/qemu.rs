@@ -6,12 +6,15 @@ use hylock_manual::{Machine, Site, checkout};
 
 use crate::{Locking, recipe};
 
-/// Debian's QEMU, which the guests' rig has unpacked. Its monitor says when the guest runs.
-fn qemu() -> String {
+/// Where the guests' rig has unpacked Debian's QEMU.
+fn unpacked() -> String {
     let rig = Command::new(checkout().join("crates/hylock-guests/guest.sh")).arg("-p").output();
     let root = String::from_utf8(rig.unwrap().stdout).unwrap();
-    let root = root.trim_end();
-    assert!(!root.is_empty(), "guest.sh -p failed");
+    root.lines().last().expect("guest.sh -p failed").into()
+}
+
+/// That QEMU, whose monitor says when the guest runs.
+fn qemu(root: &str) -> String {
     format!(
         "#!/bin/bash
         export QEMU_MODULE_DIR={root}/usr/lib/x86_64-linux-gnu/qemu
@@ -22,11 +25,12 @@ fn qemu() -> String {
 }
 
 fn hypervisors(site: &Site, locking: Locking) -> [Machine<'_>; 2] {
-    let machines = ["hv-1", "hv-2"].map(|name| site.machine(name));
+    let root = unpacked();
+    let machines = ["hv-1", "hv-2"].map(|name| site.machine_with(name, &[&root]));
     for machine in &machines {
         machine.attach("locks");
         machine.attach("web");
-        machine.install("/usr/local/bin/qemu-system-x86_64", &qemu());
+        machine.install("/usr/local/bin/qemu-system-x86_64", &qemu(&root));
         locking.set_up(machine, "/usr/local/bin/start-vm");
     }
     machines[0].run("hylock format /dev/mapper/locks --hosts 4 --locks 10 --lease 1m");

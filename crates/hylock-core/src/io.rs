@@ -60,14 +60,6 @@ impl Purpose {
             _ => None,
         }
     }
-
-    /// Whether this is lock I/O, behind which the other kinds must never queue.
-    pub fn is_lock_io(self) -> bool {
-        matches!(
-            self,
-            Purpose::Patrol(_) | Purpose::RowRead(_) | Purpose::RowWrite(_) | Purpose::Verdict(_)
-        )
-    }
 }
 
 /// The next thing that a sequential procedure needs.

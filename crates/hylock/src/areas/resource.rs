@@ -23,8 +23,8 @@ const TRUST: Duration = Duration::from_millis(10);
 const RECALL: Duration = Duration::from_micros(10_200);
 /// A read that races a write may be torn.
 const READS: usize = 3;
-/// How long a row may still show a holder that has let go.
-const DISPLAY_LAG: Duration = Duration::from_secs(3);
+/// How long a row may still show the claim of a host that has let go.
+const WITHDRAWAL: Duration = Duration::from_secs(5);
 
 /// A resource, as one read of its header showed it.
 #[derive(Clone, Debug)]
@@ -67,7 +67,7 @@ pub fn write_resource(
                 let block = block.unwrap_or(&found[area.shape.block()]);
                 return rename(disk, offset, old, area, block, &seen);
             }
-            Ok(_) => outwait_holders(disk, offset, &old)?,
+            Ok(_) => outwait_claims(disk, offset, &old)?,
         }
     }
     let image = resource_image(offset, area, block.unwrap_or_default())?;
@@ -104,16 +104,17 @@ fn write_head(disk: &Disk, offset: u64, head: &[u8], area: &ResourceArea) -> Res
     Ok(disk.write_at(offset, first)?)
 }
 
-/// A row of another shape is another lock, which would not keep out the holders of this one.
-fn outwait_holders(disk: &Disk, offset: u64, old: &format::Resource) -> Result<()> {
-    let patient_until = clock::now() + DISPLAY_LAG;
-    while !survey(disk, old, old.row(offset))?.holders.is_empty() {
-        if clock::now() >= patient_until {
-            return Err(AreaError::InUse);
+/// A row of another shape is another lock. It would not keep out the holders of this one, and an
+/// idle claim would be withdrawn with a write to the wrong place. One that stays is a dead host's.
+fn outwait_claims(disk: &Disk, offset: u64, old: &format::Resource) -> Result<()> {
+    let patient_until = clock::now() + WITHDRAWAL;
+    loop {
+        let seen = survey(disk, old, old.row(offset))?;
+        if seen.claimants.is_empty() || clock::now() >= patient_until {
+            return seen.holders.is_empty().then_some(()).ok_or(AreaError::InUse);
         }
         std::thread::sleep(RECALL);
     }
-    Ok(())
 }
 
 fn read_header(disk: &Disk, offset: u64) -> Result<format::Resource> {

@@ -6,8 +6,12 @@ use hylock_core::format::{Damage, Heartbeat, SUPERBLOCKS_LENGTH, SlotState, Supe
 use hylock_core::{Io, Slot};
 
 use super::{AreaError, Result, SpaceArea, before_writing, explain, read, read_at, write_unopened};
+use crate::clock;
 use crate::disk::{Disk, OPENING_LENGTH};
 use crate::node::random_seed;
+
+/// How long a host has to show that it lives, however quick the beat.
+const WATCH_LEAST: Duration = Duration::from_secs(5);
 
 /// Every byte of a new area, which opens once its superblocks have been written.
 pub fn space_image(offset: u64, area: &SpaceArea) -> Result<Vec<u8>> {
@@ -40,8 +44,9 @@ fn has_live_host(disk: &Disk, superblock: &Superblock) -> Result<bool> {
         Err(AreaError::PastEnd) => return Ok(false),
         other => other?,
     };
-    for _ in 0..if before.is_empty() { 0 } else { 12 } {
-        std::thread::sleep(superblock.timings.slow_beat() / 6);
+    let watched_until = clock::now() + WATCH_LEAST.max(superblock.timings.slow_beat() * 2);
+    while !before.is_empty() && clock::now() < watched_until {
+        std::thread::sleep(superblock.timings.beat / 2);
         if members()?.iter().any(|heartbeat| !before.contains(heartbeat)) {
             return Ok(true);
         }

@@ -194,6 +194,19 @@ fn a_resource_that_is_erased_and_written_again_is_not_granted_from_memory() {
 }
 
 #[test]
+fn a_resource_gets_another_shape_only_once_its_idle_claims_have_been_withdrawn() {
+    let leases = Leases::new();
+    let ada = leases.join(0);
+    ada.touch();
+    let smaller = ResourceArea { shape: Shape { slots: 8, ..SHAPE }, ..named("vm") };
+    areas::write_resource(&leases.disk, VM_AT, &smaller, None).unwrap();
+    let area = || std::fs::read(&leases.path).unwrap().split_off(VM_AT as usize);
+    let written = area();
+    ada.leave();
+    assert!(area() == written, "the old claim was withdrawn from the new area");
+}
+
+#[test]
 fn a_copy_of_a_held_resource_is_not_taken_for_it() {
     let leases = Leases::new();
     let (ada, copy) = (leases.join(0), leases.folder.path().join("copy"));

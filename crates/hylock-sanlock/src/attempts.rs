@@ -101,12 +101,17 @@ type Progress = Result<(), Code>;
 
 impl State {
     pub fn acquire(&mut self, origin: &Origin, count: u32, body: &mut Body<'_>) -> Heard {
-        let client = self.target(origin)?;
         if count > RESOURCES_MAX {
             return Err(codes::TOO_BIG);
         }
         let asked: Vec<_> = (0..count).map(|_| body.take_placed()).collect::<Result<_, _>>()?;
         let owner_name = wire::name(&body.take::<wire::Options>()?.owner_name);
+        let is_here = |(space, name)| self.tables.spaces[&space].leases.contains_key(&name);
+        if asked.iter().filter_map(|(asked, _)| self.named(asked)).any(is_here) {
+            // Whoever has seen its holder exit must find it free.
+            self.hear_hang_ups();
+        }
+        let client = self.target(origin)?;
         self.tables.clients.entry(client).and_modify(|client| client.name = owner_name);
         let wish = |(asked, spot): (wire::Resource, Spot)| {
             Ok(Wish {

@@ -59,6 +59,10 @@ impl State {
     pub fn accept(&mut self) {
         for _ in 0..ACCEPTS_MAX {
             let Some(listener) = &self.listener else { return };
+            // Beyond the limit on registered clients, there is as much room again for calls.
+            if self.sockets.len() >= self.settings.connections_max.saturating_mul(2) {
+                return self.listen_for(EventFlags::empty());
+            }
             match accept_with(&listener.socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
                 Ok(socket) => self.connect(socket),
                 Err(Errno::AGAIN) => return,
@@ -80,11 +84,6 @@ impl State {
         let key = self.next_key();
         if self.watch(key, socket).is_ok() {
             self.tables.connections.insert(key, Connection::default());
-        }
-        // One over the limit is heard, for a hang-up would end its process with SIGPIPE. Room for
-        // calls is kept beyond the limit on registrations.
-        if self.sockets.len() >= self.settings.connections_max.saturating_mul(2) {
-            self.listen_for(EventFlags::empty());
         }
     }
 

@@ -320,6 +320,7 @@ impl State {
         self.listen_for(EventFlags::IN);
         self.mind_calls(now);
         for key in self.tables.spaces.keys().copied().collect::<Vec<_>>() {
+            self.mind_join(key, now);
             self.mind_notices(key, now);
             self.tend(key);
         }

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 use zerocopy::IntoBytes;
 
-use crate::calls::{DONE, Heard, LATER, Origin, Reply, Work, patience};
+use crate::calls::{DONE, Heard, LATER, Origin, Reply, Work, patience, timed_out};
 use crate::clients::Seating;
 use crate::codes::{self, Code};
 use crate::connections::Phase;
@@ -53,7 +53,9 @@ pub(crate) struct Space {
     pub stage: Stage,
     /// Set once it has joined.
     pub me: Option<HostId>,
-    /// Why it will not.
+    /// When joining has taken too long, unless it waits for its slot's last host.
+    join_due: Instant,
+    /// Why it will not join.
     failure: Option<Code>,
     pub has_lapsed: bool,
     /// Its orphans keep it from being left, and have the machine reset if it is lost.
@@ -168,13 +170,15 @@ impl State {
             }
             _ => {}
         }
+        let io_timeout = self.io_timeout(origin.header.data)?;
         let space = Space {
             name,
             host_id: asked.host_id,
             spot,
-            io_timeout: self.io_timeout(origin.header.data)?,
+            io_timeout,
             stage: Stage::Joining,
             me: None,
+            join_due: clock::now() + patience(io_timeout.max(self.settings.io_timeout)),
             failure: None,
             has_lapsed: false,
             is_used_by_orphans: false,
@@ -312,6 +316,15 @@ impl State {
         risk == Risk::Nothing || tie.raise(anchor, risk)
     }
 
+    pub fn mind_join(&mut self, key: Key, now: Instant) {
+        let space = self.space(key);
+        if space.stage == Stage::Joining && now >= space.join_due {
+            let code = timed_out(command::ADD_LOCKSPACE);
+            self.answer_waiters(key, |_| code);
+            self.leave(key);
+        }
+    }
+
     /// Leaves a lockspace that is being drained, once it may.
     pub fn tend(&mut self, key: Key) {
         let space = self.space(key);
@@ -357,7 +370,8 @@ impl State {
                 (space.me, space.stage) = (Some(me), Stage::Member);
                 self.answer_waiters(key, |_| 0);
             }
-            Event::Joined(_) | Event::WaitingForSlot | Event::Wanted(..) => {}
+            Event::WaitingForSlot => space.join_due = Instant::NEVER,
+            Event::Joined(_) | Event::Wanted(..) => {}
             Event::Lapsed(why) => self.lapse(key, why),
             Event::Ended(outcome) => {
                 if let Err(failure) = outcome {

@@ -5,8 +5,8 @@ mod common;
 
 mod areas;
 mod bad_clients;
+mod failures;
 mod leases;
 mod lockspaces;
-mod losses;
 mod reloads;
 mod support;

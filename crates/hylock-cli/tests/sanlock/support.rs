@@ -6,7 +6,6 @@ use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use hylock::guard::Member;
 use hylock_sanlock::wire::{self, Header, Lockspace, Resource, Spot, THIS_CLIENT, padded};
@@ -35,15 +34,12 @@ pub const OWNED: i32 = -243;
 pub const MIB: u64 = 1 << 20;
 pub const SHARED: u32 = flag::RES_SHARED;
 pub const PERSISTENT: u32 = flag::RES_PERSISTENT;
-pub const GRACE: Duration = Duration::from_secs(3);
 /// The resources of a [`Site`], from its second MiB on.
 const NAMES: [&str; 4] = ["a", "b", "c", "d"];
 
 /// A file with a lockspace called `ls`, and its resources.
 pub struct Site {
     pub rig: Rig,
-    /// Of the hosts that join from now on. The usual one gives a lease that no load can end.
-    pub io_timeout: u32,
 }
 
 pub struct Host<'a> {
@@ -62,19 +58,18 @@ pub struct Reply {
 
 impl Site {
     pub fn new() -> Site {
-        let site = Site { rig: Rig::empty(), io_timeout: 10 };
+        let site = Site { rig: Rig::empty() };
         File::create(site.file()).unwrap();
         site.configure("");
         site
     }
 
-    pub fn configure(&self, more: &str) {
-        let text = format!("[sanlock]\ngrace = \"{}s\"\n{more}", GRACE.as_secs());
-        fs::write(self.rig.path("hylock.toml"), text).unwrap();
+    pub fn configure(&self, keys: &str) {
+        fs::write(self.rig.path("hylock.toml"), format!("[sanlock]\n{keys}")).unwrap();
     }
 
     pub fn file(&self) -> PathBuf {
-        self.rig.path("leases")
+        self.rig.path(SPACE)
     }
 
     pub fn spot(&self, offset: u64) -> Spot {
@@ -176,7 +171,7 @@ impl Host<'_> {
     }
 
     pub fn add(&self) -> i32 {
-        self.on_lockspace(command::ADD_LOCKSPACE, 0, self.site.io_timeout)
+        self.on_lockspace(command::ADD_LOCKSPACE, 0, 0)
     }
 
     pub fn write_resource(&self, lease: &Lease, flags: u32) -> i32 {

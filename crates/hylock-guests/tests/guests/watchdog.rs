@@ -25,3 +25,15 @@ fn nothing_else_resets_it_and_unfit_devices_are_refused() {
     let script = [COMMON, include_str!("watchdog/spared.sh")].concat();
     lab.guest("spared").disk("lun").disk("own").start(&script).passes();
 }
+
+#[test]
+#[ignore = "needs root and sanlock"]
+fn sanlocks_clients_need_the_watchdog_and_an_orphan_in_use_has_its_machine_reset() {
+    let lab = Lab::new();
+    lab.image("lun", 16);
+    let outcome =
+        lab.guest("orphan").disk("lun").start(include_str!("watchdog/orphan.sh")).finish();
+    println!("{}", outcome.output);
+    assert!(lab.has_happened("orphaned"));
+    assert_eq!(outcome.status, RESET);
+}

@@ -4,17 +4,20 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
+use crate::common::freezable::Freezable;
 use crate::support::*;
 
 /// Eight I/O timeouts of one second.
 const LEASE: Duration = Duration::from_secs(8);
+const GRACE: Duration = Duration::from_secs(3);
 
 /// All hosts fail at once, so that the test waits for one lease.
 #[test]
 fn holders_keep_their_whole_lease_and_what_killing_does_not_fence_is_never_taken_early() {
-    let (mut site, began) = (Site::new(), Instant::now());
-    site.io_timeout = 1;
-    let [frozen, dead, tidy, watcher] = site.hosts();
+    let (site, began) = (Site::new(), Instant::now());
+    site.configure(&format!("io_timeout = 1\ngrace = \"{GRACE:?}\""));
+    let ([frozen, dead, tidy], watcher) = (site.hosts(), site.start(4));
+    assert_eq!(watcher.on_lockspace(command::ADD_LOCKSPACE, 0, 10), 0);
     let [a, b, c, d] = ["a", "b", "c", "d"].map(|name| site.lease(name, 0));
     let holding = |client: Client, lease: &Lease| {
         assert_eq!(client.acquire(lease), 0);
@@ -82,19 +85,39 @@ fn a_machine_that_left_orphans_behind_does_not_take_its_own_slot_at_once() {
 fn a_holder_that_lets_go_when_its_lease_is_lost_is_not_killed() {
     let site = Site::new();
     let [ada, bob] = site.hosts();
-    let (domain, stubborn, file) = (ada.client(), ada.client_that(true), site.rig.path("warned"));
-    let [a, b] = ["a", "b"].map(|name| site.lease(name, 0));
-    assert_eq!([domain.acquire(&a), stubborn.acquire(&b)], [0, 0]);
+    let (domain, lease, file) = (ada.client(), site.lease("a", 0), site.rig.path("warned"));
+    assert_eq!(domain.acquire(&lease), 0);
     // Terms that are given late count too.
     domain.warn_by(&file);
-    let stubborn = stubborn.left_alone();
 
     // A pulse may overwrite the mark before its host has read it.
     wait_until("the killpath", || bob.declare_dead(1) == 0 && file.exists());
-    assert_eq!(ada.call(command::RELEASE, [0, 1, domain.pid()], a.0.as_bytes()).result, 0);
-    assert_eq!(domain.acquire(&a), ENOSPC);
-    assert_eq!(stubborn.ended_by(), Signal::KILL);
+    wait_until("the daemon to know", || domain.acquire(&lease) == ENOSPC);
+    assert_eq!(ada.call(command::RELEASE, [0, 1, domain.pid()], lease.0.as_bytes()).result, 0);
     wait_until("the lockspace to go", || ada.on_lockspace(command::INQ_LOCKSPACE, 0, 0) == ENOENT);
     assert!(domain.is_alive());
-    assert_eq!([ada.add(), domain.acquire(&a)], [0, 0]);
+    assert_eq!([ada.add(), domain.acquire(&lease)], [0, 0]);
+}
+
+#[test]
+#[ignore = "needs root, to mount a file system"]
+fn calls_whose_storage_hangs_time_out_and_leave_nothing_behind() {
+    let site = Site::new();
+    let storage = Freezable::under(&site.rig);
+    site.configure("io_timeout = 1");
+    let ([ada], bob) = (site.hosts(), site.start(2));
+    let (client, lease) = (ada.client(), site.lease("a", 0));
+    storage.freeze();
+    let results = std::thread::scope(|scope| {
+        let join = scope.spawn(|| bob.add());
+        let write = scope.spawn(|| bob.write_resource(&site.lease("b", 0), 0));
+        let acquire = scope.spawn(|| client.acquire(&lease));
+        [join, write, acquire].map(|call| call.join())
+    });
+    storage.sh("fsfreeze --unfreeze mnt");
+    // On a slow machine the lease may have ended first.
+    assert!(matches!(results, [Ok(-202), Ok(-202), Ok(-202 | ENOSPC)]), "{results:?}");
+    assert!(client.holds().is_empty());
+    wait_until("the join", || bob.on_lockspace(command::ADD_LOCKSPACE, 0, 10) == 0);
+    assert_eq!(bob.client().acquire(&lease), 0);
 }

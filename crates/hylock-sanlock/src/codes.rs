@@ -86,9 +86,12 @@ pub(crate) fn of_area(spot: &Spot, error: AreaError) -> Code {
 }
 
 pub(crate) fn of_library(error: Error) -> Code {
+    if let Error::NotFound { path } = error {
+        warn!(?path, "a sanlock client names a missing file\nhelp: create it, or check the path");
+        return NOT_FOUND;
+    }
     warn!("a sanlock client is refused: {error}");
     match error {
-        Error::NotFound { .. } => NOT_FOUND,
         Error::Io { cause, .. } => of_io(&cause),
         _ => INVALID,
     }

@@ -451,9 +451,10 @@ impl State {
 
 fn explain(failure: Failure) -> (Code, String) {
     match failure {
-        Failure::NoSlot { damaged, .. } if !damaged.is_empty() => {
-            (codes::DAMAGED, "its slot is damaged\nhelp: see docs/sanlock.md".into())
-        }
+        Failure::NoSlot { damaged, .. } if !damaged.is_empty() => (
+            codes::DAMAGED,
+            "its slot is damaged\nhelp: use another id, or write the lockspace anew".into(),
+        ),
         Failure::NoSlot { .. } => (
             codes::HOST_ID_IN_USE,
             "another host is using that id\nhelp: give each host an id of its own".into(),

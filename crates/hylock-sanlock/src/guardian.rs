@@ -20,7 +20,7 @@ pub trait Guardian: Send + Sync {
     fn stopped(&self);
 }
 
-/// One host's line to the guard. No call waits.
+/// One host's line to the guard. Only the last call waits.
 pub trait Tie: Tether {
     /// Names it across a reload.
     fn id(&self) -> u64;
@@ -41,6 +41,9 @@ pub trait Tie: Tether {
 
     /// Frees a seat.
     fn dismiss(&self, seat: Seat);
+
+    /// Waits until the guard has closed the disk of a host that has ended.
+    fn outwait_guard(&self);
 }
 
 /// A place in the guard's table.

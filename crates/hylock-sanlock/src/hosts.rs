@@ -118,7 +118,7 @@ impl State {
         let Some(census) = self.census(call) else { return };
         census.is_reading = false;
         let Census { space: key, host_id, until, .. } = *census;
-        let Some(space) = self.tables.spaces.get(&key) else {
+        let Some(space) = self.tables.spaces.get(&key).filter(|space| space.is_joined()) else {
             return self.finish(call, codes::NOT_FOUND);
         };
         let (live, mut is_unsettled) = (&self.hosts[&key], false);

@@ -380,7 +380,7 @@ impl State {
                     warn!(space = ?name, host_id, "cannot add a sanlock lockspace: {cause}");
                     space.fail(code);
                 }
-                self.forget_space(key);
+                self.close_space(key);
             }
         }
     }
@@ -411,7 +411,24 @@ impl State {
         }
     }
 
-    /// Its host has ended, which it does only with no lock left.
+    /// Its host has ended, which it does only with no lock left. Whoever removed it may want its
+    /// device next, and so is answered only once that is closed.
+    fn close_space(&mut self, key: Key) {
+        let Host { place, hosted, tie } = self.hosts.remove(&key).expect("it has just been heard");
+        let space = self.space(key);
+        space.stage = Stage::Leaving;
+        let seats = std::mem::take(&mut space.seats).into_values().map(|it| it.seat);
+        for seat in seats.chain(space.anchor.take()) {
+            tie.iter().for_each(|tie| tie.dismiss(seat));
+        }
+        let close = move || {
+            drop(hosted);
+            place.close();
+            tie.iter().for_each(|tie| tie.outwait_guard());
+        };
+        self.errand(close, move |state, ()| state.forget_space(key));
+    }
+
     fn forget_space(&mut self, key: Key) {
         let space = self.tables.spaces.remove(&key).expect("it is forgotten once");
         self.answer_waiters(key, |command| match command {
@@ -420,11 +437,6 @@ impl State {
             _ => codes::NOT_FOUND,
         });
         space.listeners.into_iter().for_each(|it| self.set_phase(it, Phase::Closing));
-        if let Some(host) = self.hosts.remove(&key) {
-            let seats = space.seats.values().map(|it| it.seat).chain(space.anchor);
-            seats.for_each(|seat| host.tie().dismiss(seat));
-            self.dispose(host);
-        }
         self.close_if_stopped();
     }
 

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use hylock_sanlock::wire::{self, Delivery, Event, Lockspace};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 
 use crate::support::*;
 
@@ -48,6 +48,29 @@ fn removing_a_lockspace_ends_its_holders_and_waits_for_orphans_that_use_it() {
     assert_eq!(ada.client().call(command::RELEASE, flag::REL_ORPHAN, 1, b.0.as_bytes()).result, 1);
     assert_eq!(ada.on_lockspace(command::INQ_LOCKSPACE, flag::INQ_WAIT, 0), ENOENT);
     assert_eq!(rival.acquire(&b), 0);
+}
+
+#[test]
+fn a_lockspace_that_has_been_removed_leaves_its_file_closed() {
+    let site = Site::new();
+    let [ada] = site.hosts();
+    let (client, lease) = (ada.client(), site.lease("a", 0));
+    let is_open_in = |pid: Pid| {
+        let mut files = std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
+        files.any(|it| it.path().read_link().is_ok_and(|path| path.ends_with(SPACE)))
+    };
+    let guard = ada.daemon.guard().pid;
+    // Neither waits long for a close, which may hang. So a loaded machine may miss some.
+    let mut closed_in_a_row = 0;
+    wait_until("five removals that each leave it closed", || {
+        assert_eq!([client.acquire(&lease), client.release(&lease)], [0, 0]);
+        assert!(is_open_in(ada.daemon.process.pid) && is_open_in(guard));
+        assert_eq!(ada.on_lockspace(command::REM_LOCKSPACE, 0, 0), 0);
+        let is_open = is_open_in(guard) || is_open_in(ada.daemon.process.pid);
+        closed_in_a_row = if is_open { 0 } else { closed_in_a_row + 1 };
+        assert_eq!(ada.add(), 0);
+        closed_in_a_row == 5
+    });
 }
 
 #[test]

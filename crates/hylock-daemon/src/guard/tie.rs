@@ -80,6 +80,10 @@ impl sanlock::Tie for Tie {
     fn dismiss(&self, seat: sanlock::Seat) {
         self.guard.dismiss(seat.into());
     }
+
+    fn outwait_guard(&self) {
+        let _ = self.guard.0.publish(|_| {});
+    }
 }
 
 impl From<Risk> for Holding {

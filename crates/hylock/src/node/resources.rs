@@ -232,6 +232,16 @@ impl Place {
         site.usable(superblock)?;
         Ok(Place::on(site, disk))
     }
+
+    /// Closes its disk, once the threads of hosts that have ended have let go of it. It may hang.
+    pub fn close(self) {
+        let (disk, patient_until) = (self.0.disk.clone(), clock::now() + Duration::from_secs(1));
+        drop(self);
+        let is_shared = || disk.as_ref().is_some_and(|disk| Arc::strong_count(disk) > 1);
+        while is_shared() && clock::now() < patient_until {
+            std::thread::sleep(Duration::from_micros(100));
+        }
+    }
 }
 
 impl Hosted {

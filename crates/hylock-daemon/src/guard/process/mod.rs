@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -36,6 +36,9 @@ pub(super) const NAME: &str = "hylock-guard";
 const ROUND: Duration = Duration::from_millis(250);
 /// The same, while a dead daemon's clients are being waited for.
 const ROUND_AFTER_DEATH: Duration = Duration::from_millis(20);
+/// LVM removes a lockspace's device as soon as it has been left, so the guard first waits this long
+/// for its own copy to close. Such a lockspace has a grace of at least a second.
+const CLOSE_PATIENCE: Duration = Duration::from_millis(50);
 
 static CAN_BE_STARTED: AtomicBool = AtomicBool::new(false);
 
@@ -155,7 +158,7 @@ impl Post {
 
     /// Returns the echo that the daemon waits for, if any.
     fn receive(&mut self) -> io::Result<Option<u64>> {
-        let mut echo = None;
+        let (mut echo, (closing, closed)) = (None, mpsc::channel::<()>());
         while let Some(line) = &self.line {
             let (note, mut fds) = match notes::take(line.as_fd()) {
                 Ok(Some(message)) => message,
@@ -181,13 +184,16 @@ impl Post {
                     self.hosts.entry(id).and_modify(|it| it.tenure = Some((tenure, fds.pop())));
                 }
                 Note::Ended(id) => {
-                    let disk = self.hosts.remove(&id).map(|host| host.disk);
+                    let Some(Host { charge, disk, .. }) = self.hosts.remove(&id) else { continue };
+                    let sign = charge.superblock.layout().is_fixed().then(|| closing.clone());
                     // Closing it may wait for the storage.
-                    let _ = thread::Builder::new().spawn(move || drop(disk));
+                    let _ = thread::Builder::new().spawn(move || drop((disk, sign)));
                 }
                 Note::Echo(version) => echo = Some(version),
             }
         }
+        drop(closing);
+        let _ = closed.recv_timeout(CLOSE_PATIENCE);
         Ok(echo)
     }
 

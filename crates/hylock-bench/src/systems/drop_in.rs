@@ -39,6 +39,13 @@ struct Client {
     is_owing: bool,
 }
 
+/// Or each daemon's guard would complain when the daemon is killed.
+impl Drop for Client {
+    fn drop(&mut self) {
+        let _ = self.leave();
+    }
+}
+
 impl Locker for Client {
     fn try_lock(&mut self, name: Name, access: Access) -> Result<Option<Token>> {
         if self.is_owing && self.pool.place(name) == FIRST_FRESH_NAME {

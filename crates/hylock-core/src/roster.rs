@@ -14,6 +14,7 @@ use crate::format::{
     WITNESSES_MAX,
 };
 use crate::membership::acks_needed;
+use crate::saved::is_default;
 use crate::tokens::lost_ceiling;
 use crate::{Beat, Channel, HostId, Instant, Pace, Slot, Timings};
 
@@ -72,28 +73,49 @@ impl Through {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Watch {
+    #[serde(default = "unused", skip_serializing_if = "is_unused")]
     heartbeat: Option<Heartbeat>,
     /// How many reads in a row could not make the heartbeat out.
+    #[serde(default, skip_serializing_if = "is_default")]
     bad_reads: u8,
     /// The end of the first of them and the start of the last, if no two were a lease apart.
+    #[serde(default, skip_serializing_if = "is_default")]
     illegible: Option<(Instant, Instant)>,
     /// The last of them showed an older heartbeat.
+    #[serde(default, skip_serializing_if = "is_default")]
     has_gone_back: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
     has_pulsed: bool,
     /// The end of the first read that showed this heartbeat, and the start of the last.
     still_since: Instant,
     last_shown: Instant,
     /// When each witness of this heartbeat was first seen to be gone.
+    #[serde(default, skip_serializing_if = "is_default")]
     witness_gone_since: [Option<Instant>; WITNESSES_MAX],
+    #[serde(default, skip_serializing_if = "is_default")]
     presence: Presence,
+    #[serde(default, skip_serializing_if = "is_default")]
     verdict: Verdict,
     /// The disk shows less than `verdict`: a late write or damage has replaced it.
+    #[serde(default, skip_serializing_if = "is_default")]
     has_lost_verdict: bool,
     /// Generations that can have no holders.
+    #[serde(default, skip_serializing_if = "is_default")]
     dead: Through,
     /// Generations whose claims are void.
+    #[serde(default, skip_serializing_if = "is_default")]
     ended: Through,
+    #[serde(default, skip_serializing_if = "is_default")]
     dead_ceiling: u64,
+}
+
+/// Most slots of a large lockspace are, and clients wait while a roster is saved.
+fn unused() -> Option<Heartbeat> {
+    Some(Heartbeat::default())
+}
+
+fn is_unused(heartbeat: &Option<Heartbeat>) -> bool {
+    *heartbeat == unused()
 }
 
 /// What a watcher has learnt of every slot. It needs no membership.

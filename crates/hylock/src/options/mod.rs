@@ -26,7 +26,7 @@ type Callback = Arc<dyn Fn() + Send + Sync>;
 /// environment variable that its method names, if that is set and not empty.
 ///
 /// ```
-/// # mod doc { include!("../tests/library/doc.rs"); }
+/// # mod doc { include!("../../tests/library/doc.rs"); }
 /// # let (folder, path) = doc::path();
 /// let space = hylock::Options::new()
 ///     .host("db-1")

@@ -10,7 +10,7 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hylock::areas::{self, AreaError, Name, ResourceArea};
@@ -182,6 +182,12 @@ impl Task<'_> {
         if let Some(entry) = unmet {
             return Err(ConvertError::Unfinished { name: entry.area.name, offset: entry.offset });
         }
+        for job in plan.jobs.iter().filter(|_| self.to == Format::Sanlock) {
+            let stays = |&place: &u64| !plan.jobs.iter().any(|it| it.covers(&job.path, place));
+            if let Some(place) = job.outlying_block().filter(stays) {
+                job.block_for(&Site::open(job.path.clone(), job.entry.offset)?, place)?;
+            }
+        }
         // One of sanlock's value blocks may lie in a later resource. It must be taken out before
         // that is rewritten, and put in afterwards.
         plan.jobs.sort_by_key(|job| match self.to {
@@ -225,20 +231,36 @@ fn image_of(site: &Site, Entry { area, block, .. }: &Entry, to: Format) -> Resul
 }
 
 impl Job {
-    fn rewrite(&self, to: Format, world: &mut dyn World) -> Result<()> {
+    /// Where sanlock keeps its value block, if it has one and that is outside the area.
+    fn outlying_block(&self) -> Option<u64> {
         let Entry { offset, area, block, .. } = &self.entry;
-        let site = Site::open(self.path.clone(), *offset)?;
         let place = sanlock::block_place(area.shape);
-        if to == Format::Sanlock && place >= area.shape.length.into() && !block.is_empty() {
-            let sector = read(&site.disk, offset + place, area.shape.sector_size)?;
-            let mut wanted = block.clone();
-            wanted.resize(sector.len(), 0);
-            // An earlier run may have written a part of it.
-            if sector.iter().zip(&wanted).any(|(&there, &wanted)| there != 0 && there != wanted) {
-                let (name, path, offset) = (area.name, self.path.clone(), offset + place);
-                return Err(ConvertError::NoRoomForBlock { name, path, offset });
-            }
-            site.write(place, &wanted, world)?;
+        (place >= area.shape.length.into() && !block.is_empty()).then_some(offset + place)
+    }
+
+    fn covers(&self, path: &Path, place: u64) -> bool {
+        let Entry { offset, area, .. } = self.entry;
+        self.path == path && (offset..offset + u64::from(area.shape.length)).contains(&place)
+    }
+
+    /// The sector to write at `place`, unless something else is there.
+    fn block_for(&self, site: &Site, place: u64) -> Result<Vec<u8>> {
+        let Entry { area, block, .. } = &self.entry;
+        let sector = read(&site.disk, place, area.shape.sector_size)?;
+        let mut wanted = block.clone();
+        wanted.resize(sector.len(), 0);
+        // An earlier run may have written a part of it.
+        if sector.iter().zip(&wanted).any(|(&there, &wanted)| there != 0 && there != wanted) {
+            let (name, path) = (area.name, self.path.clone());
+            return Err(ConvertError::NoRoomForBlock { name, path, offset: place });
+        }
+        Ok(wanted)
+    }
+
+    fn rewrite(&self, to: Format, world: &mut dyn World) -> Result<()> {
+        let site = Site::open(self.path.clone(), self.entry.offset)?;
+        if let Some(place) = self.outlying_block().filter(|_| to == Format::Sanlock) {
+            site.write(place - site.offset, &self.block_for(&site, place)?, world)?;
         }
         site.replace(&image_of(&site, &self.entry, to)?, world)
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 
 use crate::common::freezable::Freezable;
 use crate::support::*;
@@ -35,6 +35,7 @@ fn holders_keep_their_whole_lease_and_what_killing_does_not_fence_is_never_taken
     [&dead, &tidy].iter().for_each(|host| host.daemon.process.signal(Signal::KILL));
 
     // A host whose only holder has gone is known to have stopped.
+    wait_until("its daemon to exit", || tidy.daemon.process.again().is_none_or(|it| it.is_dead));
     drop(last);
     wait_until("the slot to be freed", || watcher.slot(3).unwrap().state == flag::HOST_DEAD);
     let (rival, nowait) = (watcher.client(), flag::OWNER_NOWAIT);
@@ -79,6 +80,22 @@ fn a_machine_that_left_orphans_behind_does_not_take_its_own_slot_at_once() {
     assert_eq!(bob.declare_dead(1), 0);
     assert_eq!(ada.on_lockspace(command::INQ_LOCKSPACE, flag::INQ_WAIT, 0), 0);
     assert_eq!(bob.client().acquire(&lease), 0);
+}
+
+#[test]
+fn a_lease_whose_socket_has_outlived_its_process_is_not_freed_when_the_daemon_dies() {
+    let site = Site::new();
+    let [ada, bob] = site.hosts();
+    let (heir, lease) = (ada.client(), site.lease("a", 0));
+    assert_eq!(heir.acquire(&lease), 0);
+    rustix::process::kill_process(Pid::from_raw(heir.pid() as i32).unwrap(), Signal::KILL).unwrap();
+    wait_until("the guard to notice", || ada.daemon.running.stderr().contains("outlived"));
+    let guard = ada.daemon.guard();
+    ada.daemon.process.signal(Signal::KILL);
+    let result = bob.client().acquire_all(flag::OWNER_NOWAIT, &[&lease]);
+    // It would wait for the unknown holder for ever.
+    guard.signal(Signal::KILL);
+    assert_eq!(result, -247);
 }
 
 #[test]

@@ -30,6 +30,8 @@ struct Ward {
     /// The subreapers of a minded client, under one of which every descendant stays.
     minders: Vec<Pid>,
     ending: Option<Ending>,
+    /// How often a sanlock client has had leases and no tree. An unknown process has its socket.
+    empty_glances: u8,
 }
 
 struct Ending {
@@ -138,6 +140,16 @@ impl Wards {
         if beat.is_some() {
             self.census.glance(&mut families(self.wards.values_mut()));
         }
+        for ward in self.wards.values_mut().filter(|it| it.ending.is_none()) {
+            let is_alive = |holder: &Member| holder.again().is_some_and(|it| !it.is_dead);
+            if matches!(ward.stopping, Stopping::Asked(_)) && !ward.family.holders().any(is_alive) {
+                ward.empty_glances = ward.empty_glances.saturating_add(1);
+                // At first, the daemon may merely have yet to hear of the exit.
+                if ward.empty_glances == 10 {
+                    self.log.say("a sanlock client's socket has outlived it; only a reset could stop its holder");
+                }
+            }
+        }
     }
 
     /// One step in each ending, with the same few looks for all.
@@ -152,6 +164,7 @@ impl Wards {
         let are_gone = self.census.are_gone(&mut families(ending.iter_mut().map(|it| &mut *it.1)));
         let mut next = Instant::NEVER;
         for ((&seat, ward), is_gone) in ending.into_iter().zip(are_gone) {
+            let is_gone = is_gone && ward.empty_glances == 0;
             if ward.stopping == Stopping::Signals && !is_due(ward) && seats.claim_warning(seat) {
                 ward.family.warn();
             }
@@ -201,7 +214,7 @@ impl Ward {
         let roots = seen.into_iter().chain(process).chain(parent);
         let mut family = Family::new(roots).on_behalf_of(client.uid);
         minders.iter().chain(&daemon).for_each(|&pid| family.exempt(pid));
-        Ward { family, stopping: client.stopping, timings, minders, ending: None }
+        Ward { family, stopping: client.stopping, timings, minders, ending: None, empty_glances: 0 }
     }
 
     fn may_be_killed(&self) -> bool {

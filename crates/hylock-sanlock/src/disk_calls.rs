@@ -54,7 +54,7 @@ impl OpenSpace {
         }
     }
 
-    pub fn declare_stopped(&self, slot: Slot, generation: Option<u64>) -> Result<Reply, Code> {
+    pub fn declare_stopped(&self, slot: Slot, generation: u64) -> Result<Reply, Code> {
         areas::declare_stopped(&self.disk, &self.superblock, slot, generation)
             .map_err(|error| codes::of_area(&self.spot, error))?;
         Ok(Reply::default())
@@ -110,11 +110,9 @@ impl State {
         }
         self.answer_by_errand(origin, move || {
             let open = OpenSpace::new(&asked)?;
-            let slot = open.slot(asked.host_id)?;
-            match open.heartbeats()?[usize::from(slot)] {
-                Some(_) => Ok(Reply::default()),
-                None => open.declare_stopped(slot, None),
-            }
+            areas::mend_slot(&open.disk, &open.superblock, open.slot(asked.host_id)?)
+                .map_err(|error| codes::of_area(&open.spot, error))?;
+            Ok(Reply::default())
         })
     }
 

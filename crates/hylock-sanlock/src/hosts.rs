@@ -185,7 +185,7 @@ impl State {
         let asked = space.described();
         self.answer_by_errand(origin, move || {
             let open = OpenSpace::new(&asked)?;
-            open.declare_stopped(open.slot(host_id).or(Err(codes::INVALID))?, Some(generation))
+            open.declare_stopped(open.slot(host_id).or(Err(codes::INVALID))?, generation)
         })
     }
 }

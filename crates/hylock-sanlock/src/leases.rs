@@ -2,7 +2,8 @@
 //!
 //! Invariant: a lease's lock is released only once no write made under it is in flight.
 
-use hylock::areas::{self, AreaError, Name, Resource, ResourceArea};
+use hylock::areas::{AreaError, Name, Resource};
+use hylock::clock;
 use hylock::hosting::Hosted;
 use hylock_core::{Ending, Handle, Value};
 use serde::{Deserialize, Serialize};
@@ -86,21 +87,25 @@ impl Lease {
 
     /// For an errand: what an exclusive holder has left to be written, if anything.
     pub fn last_write(
-        &mut self,
+        &self,
         hosted: &Hosted,
         new_name: Option<Name>,
     ) -> Option<impl FnOnce() -> Result<(), Code> + use<>> {
-        let block = std::mem::take(&mut self.has_new_block).then(|| self.block.clone()).flatten();
+        let block = self.block.clone().filter(|_| self.has_new_block);
         if self.is_shared || block.is_none() && new_name.is_none() {
             return None;
         }
         let (open, spot, version) = (self.opener(hosted), self.spot.clone(), self.version);
+        let hosted = hosted.clone();
         Some(move || {
+            let has_lease = || hosted.deadline().is_some_and(|deadline| clock::now() < deadline);
             let (resource, failed) = (open()?, |error| codes::of_area(&spot, error));
-            block.map_or(Ok(()), |block| resource.write_block(&block)).map_err(failed)?;
-            let Some(name) = new_name else { return Ok(()) };
-            let area = ResourceArea { name, version, ..*resource.area() };
-            areas::write_resource(resource.disk(), spot.offset, &area, None).map_err(failed)
+            block
+                .map_or(Ok(()), |block| resource.write_block(&block, has_lease))
+                .map_err(failed)?;
+            new_name
+                .map_or(Ok(()), |name| resource.rename(name, version, has_lease))
+                .map_err(failed)
         })
     }
 }

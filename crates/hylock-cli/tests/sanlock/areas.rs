@@ -110,5 +110,9 @@ fn only_a_damaged_slot_is_initialised_again() {
     let (_, superblock) = hylock::areas::read_space(&disk, 0).unwrap();
     disk.write_at(superblock.layout().heartbeat(1), &[7; 512]).unwrap();
     assert_eq!((bob.slot(2), bob.add()), (Err(-229), -229));
-    assert_eq!([mend(2), bob.add()], [0, 0]);
+    assert_eq!(mend(2), 0);
+    let mended = ada.slot(2).unwrap();
+    assert_eq!((mended.state, mended.generation), (flag::HOST_UNKNOWN, 0), "it frees no lease");
+    assert_eq!([ada.declare_dead(2), bob.add()], [0, 0]);
+    assert!(ada.slot(2).unwrap().generation > 1 << 30, "no generation is given out twice");
 }

@@ -160,7 +160,12 @@ impl Lodger {
             || has_stopped_here
             || cx.roster.silence(slot) >= cx.roster.timings_of(slot).death()
         {
-            let skipped = if is_mere_claim { HIDDEN_GENERATIONS } else { 0 };
+            let skipped = match heartbeat.generation {
+                // It was damaged, and its generation is lost. None counts faster than the seconds.
+                0 if heartbeat.state != SlotState::Clear => cx.unix_ms(cx.now) / 1000,
+                _ if is_mere_claim => HIDDEN_GENERATIONS,
+                _ => 0,
+            };
             let (generation, found) = (heartbeat.generation + skipped + 1, heartbeat.version());
             cx.roster.give_up_on(slot);
             let tenure = Tenure {

@@ -11,7 +11,9 @@ pub use hylock_core::format::{AreaName as Name, ResourceArea, Shape, SpaceArea, 
 use hylock_core::format::{RESOURCE_HEAD_LENGTH, Superblock, SuperblockError};
 
 pub use self::resource::{Resource, resource_image, write_resource};
-pub use self::space::{declare_stopped, read_slots, read_space, space_image, write_space};
+pub use self::space::{
+    declare_stopped, mend_slot, read_slots, read_space, space_image, write_space,
+};
 use crate::Error;
 use crate::disk::{Buffer, Disk, OPENING_LENGTH};
 
@@ -43,7 +45,9 @@ pub enum AreaError {
     #[error("{0}")]
     Unfit(String),
     /// Somebody would lose a lock.
-    #[error("it is in use\nhelp: release it on every host first")]
+    #[error(
+        "it is in use\nhelp: release it on every host first; if its holder has died, take and release it"
+    )]
     InUse,
     /// A value block does not fit.
     #[error("the value block is too long\nhelp: use at most 512 bytes")]

@@ -11,7 +11,8 @@ use hylock_core::format::{self, CellSector, RESOURCE_HEAD_LENGTH, RowImage, RowL
 use hylock_core::{Instant, Value};
 
 use super::{
-    AreaError, ResourceArea, Result, Survey, before_writing, explain, read, read_at, write_unopened,
+    AreaError, Name, ResourceArea, Result, Survey, before_writing, explain, read, read_at,
+    write_unopened,
 };
 use crate::clock;
 use crate::disk::Disk;
@@ -63,11 +64,11 @@ pub fn write_resource(
         match survey(disk, &old, old.row(offset)) {
             Err(AreaError::PastEnd) => {}
             Err(error) => return Err(error),
-            Ok(seen) if old.area.shape == area.shape => {
+            Ok(seen) if (old.area.shape, old.area.space) == (area.shape, area.space) => {
                 let block = block.unwrap_or(&found[area.shape.block()]);
                 return rename(disk, offset, old, area, block, &seen);
             }
-            Ok(_) => outwait_claims(disk, offset, &old)?,
+            Ok(_) => close(disk, offset, &old, &found)?,
         }
     }
     let image = resource_image(offset, area, block.unwrap_or_default())?;
@@ -104,8 +105,21 @@ fn write_head(disk: &Disk, offset: u64, head: &[u8], area: &ResourceArea) -> Res
     Ok(disk.write_at(offset, first)?)
 }
 
-/// A row of another shape is another lock. It would not keep out the holders of this one, and an
-/// idle claim would be withdrawn with a write to the wrong place. One that stays is a dead host's.
+/// A row of another shape or lockspace is another lock. It would not keep out the holders of this
+/// one, and an idle claim would be withdrawn with a write over its claims.
+fn close(disk: &Disk, offset: u64, old: &format::Resource, found: &[u8]) -> Result<()> {
+    outwait_claims(disk, offset, old)?;
+    let header = &found[..old.area.shape.sector_size];
+    disk.write_at(offset, &vec![0; header.len()])?;
+    std::thread::sleep(RECALL);
+    // A host may have taken it just before.
+    outwait_claims(disk, offset, old).or_else(|error| {
+        disk.write_at(offset, header)?;
+        Err(error)
+    })
+}
+
+/// One that stays is a dead host's.
 fn outwait_claims(disk: &Disk, offset: u64, old: &format::Resource) -> Result<()> {
     let patient_until = clock::now() + WITHDRAWAL;
     loop {
@@ -211,13 +225,23 @@ impl Resource {
         Ok(head[self.area().shape.block()].to_vec())
     }
 
+    /// Gives it another name, from `version` on. Only an exclusive holder may.
+    pub fn rename(&self, name: Name, version: u64, has_lease: impl Fn() -> bool) -> Result<()> {
+        let (seen, block) = (Survey { damaged: Vec::new(), ..self.survey()? }, self.read_block()?);
+        has_lease().then_some(()).ok_or(AreaError::NoLease)?;
+        let area = ResourceArea { name, version, ..*self.area() };
+        rename(&self.disk, self.offset, self.header, &area, &block, &seen)
+    }
+
     /// Replaces its value block. Only an exclusive holder may.
-    pub fn write_block(&self, block: &[u8]) -> Result<()> {
+    pub fn write_block(&self, block: &[u8], has_lease: impl Fn() -> bool) -> Result<()> {
         check_block(self.area(), block)?;
         let (range, size) = (self.area().shape.block(), self.area().shape.sector_size);
         let mut head = read_at(&self.disk, self.offset, RESOURCE_HEAD_LENGTH)?;
         head[range.clone()].fill(0);
         head[range.start..][..block.len()].copy_from_slice(block);
+        // The read may have outlasted it.
+        has_lease().then_some(()).ok_or(AreaError::NoLease)?;
         let first = range.start / size * size;
         Ok(self.disk.write_at(self.offset + first as u64, &head[first..][..size])?)
     }

@@ -1,9 +1,9 @@
 //! The area of a lockspace with fixed slots.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use hylock_core::Slot;
 use hylock_core::format::{Damage, Heartbeat, SUPERBLOCKS_LENGTH, SlotState, Superblock};
-use hylock_core::{Io, Slot};
 
 use super::{AreaError, Result, SpaceArea, before_writing, explain, read, read_at, write_unopened};
 use crate::clock;
@@ -90,31 +90,39 @@ pub fn read_slots(
     Ok(slots)
 }
 
-/// Frees the slot and the locks of a host, if it has `generation` or none is given.
+/// Frees the slot and the locks of a host, if it has `generation`.
 ///
 /// The caller vouches that it has no holders, and that no write of it can still land.
 pub fn declare_stopped(
     disk: &Disk,
     superblock: &Superblock,
     slot: Slot,
-    generation: Option<u64>,
+    generation: u64,
 ) -> Result<()> {
+    let found = read_slots(disk, superblock)?.into_iter().nth(slot.into());
+    let found = found.ok_or(AreaError::PastEnd)?.or(Err(AreaError::Damaged))?;
+    if (found.state, found.generation) != (SlotState::InUse, generation) {
+        return Ok(());
+    }
+    let stopped = Heartbeat { state: SlotState::Stopped, pulse: found.pulse + 1, ..found };
+    read(disk, &stopped.write(&superblock.layout(), slot)).map(drop)
+}
+
+/// Makes a damaged slot one that can be joined. Its host may still have holders, so the new
+/// heartbeat has no generation, which voids no claim, and is waited out like any that is in use.
+pub fn mend_slot(disk: &Disk, superblock: &Superblock, slot: Slot) -> Result<()> {
     let slots = read_slots(disk, superblock)?;
-    let ceiling = slots.iter().flatten().map(|it| it.ceiling.max(it.dead_ceiling)).max();
-    let heartbeat = match slots.into_iter().nth(slot.into()) {
-        None => return Err(AreaError::Unfit(format!("the lockspace has no slot {slot}"))),
-        Some(Ok(it)) if it.state != SlotState::InUse => return Ok(()),
-        Some(Ok(it)) if generation.is_some_and(|named| named != it.generation) => return Ok(()),
-        Some(Ok(it)) => Heartbeat { pulse: it.pulse + 1, ..it },
-        Some(Err(_)) if generation.is_some() => return Err(AreaError::Damaged),
-        // Its generation is lost, and none may be given out twice. None counts faster than time.
-        Some(Err(_)) => Heartbeat {
-            generation: SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO).as_secs(),
-            ceiling: hylock_core::lost_ceiling(ceiling.unwrap_or(0)),
-            ..Heartbeat::default()
-        },
+    if slots.get(usize::from(slot)).ok_or(AreaError::PastEnd)?.is_ok() {
+        return Ok(());
+    }
+    let sound = || slots.iter().flatten();
+    let highest = sound().map(|it| it.ceiling.max(it.dead_ceiling)).max();
+    let longest = sound().filter_map(|it| it.lease).fold(superblock.timings.lease, Duration::max);
+    let unknown = Heartbeat {
+        state: SlotState::InUse,
+        ceiling: hylock_core::lost_ceiling(highest.unwrap_or(0)),
+        lease: Some(longest),
+        ..Heartbeat::default()
     };
-    let stopped = Heartbeat { state: SlotState::Stopped, ..heartbeat };
-    let write: Io = stopped.write(&superblock.layout(), slot);
-    read(disk, &write).map(drop)
+    read(disk, &unknown.write(&superblock.layout(), slot)).map(drop)
 }

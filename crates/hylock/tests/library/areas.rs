@@ -194,16 +194,18 @@ fn a_resource_that_is_erased_and_written_again_is_not_granted_from_memory() {
 }
 
 #[test]
-fn a_resource_gets_another_shape_only_once_its_idle_claims_have_been_withdrawn() {
-    let leases = Leases::new();
-    let ada = leases.join(0);
-    ada.touch();
+fn a_resource_gets_another_shape_or_lockspace_only_once_its_idle_claims_have_been_withdrawn() {
     let smaller = ResourceArea { shape: Shape { slots: 8, ..SHAPE }, ..named("vm") };
-    areas::write_resource(&leases.disk, VM_AT, &smaller, None).unwrap();
-    let area = || std::fs::read(&leases.path).unwrap().split_off(VM_AT as usize);
-    let written = area();
-    ada.leave();
-    assert!(area() == written, "the old claim was withdrawn from the new area");
+    for other in [smaller, ResourceArea { space: Name::default(), ..named("vm") }] {
+        let leases = Leases::new();
+        let ada = leases.join(0);
+        ada.touch();
+        areas::write_resource(&leases.disk, VM_AT, &other, None).unwrap();
+        let area = || std::fs::read(&leases.path).unwrap().split_off(VM_AT as usize);
+        let written = area();
+        ada.leave();
+        assert!(area() == written, "the old claim was withdrawn from the new area");
+    }
 }
 
 #[test]
@@ -222,7 +224,9 @@ fn a_copy_of_a_held_resource_is_not_taken_for_it() {
 fn a_lockspace_is_written_anew_only_once_its_hosts_have_gone_and_versions_stay() {
     let leases = Leases::new();
     let ada = leases.join(3);
-    ada.touch().write_block(b"kept").unwrap();
+    let resource = ada.touch();
+    resource.write_block(b"kept", || true).unwrap();
+    assert!(matches!(resource.write_block(b"late", || false), Err(AreaError::NoLease)));
     let refusal = areas::write_space(&leases.disk, SPACE_AT, &space());
     assert!(matches!(refusal, Err(AreaError::InUse)), "{refusal:?}");
     ada.leave();

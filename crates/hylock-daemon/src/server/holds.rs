@@ -185,8 +185,12 @@ impl State {
 
     /// Releases the locks of a holder that is gone.
     pub(super) fn abandon_all(&mut self, key: Key) {
-        for id in self.ids(key, |stage| matches!(stage, Stage::Held { .. })) {
-            self.release(key, id, Ending::Abandoned, false);
+        let mut ids = self.ids(key, |stage| matches!(stage, Stage::Held { .. }));
+        ids.retain(|&id| self.held(key, id).is_some());
+        let handles: Vec<_> = ids.iter().filter_map(|&id| Some(self.held(key, id)?.1)).collect();
+        self.hosted(key).inspect(|hosted| hosted.abandon(handles));
+        for id in ids {
+            self.enter(key, id, Stage::Releasing { wants_answer: false });
         }
     }
 

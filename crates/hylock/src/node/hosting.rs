@@ -164,6 +164,21 @@ impl Hosted {
         self.0.step(|step| step.tell(|host, now| host.release(now, handle, ending)));
     }
 
+    /// Ends many holds whose holder has died. One by one, each would wait for the I/O of the last,
+    /// and the caller with it.
+    pub fn abandon(&self, mut handles: Vec<Handle>) {
+        // Few enough that no pulse is held up.
+        const AT_ONCE: usize = 4096;
+        handles.sort_unstable();
+        for handles in handles.chunks(AT_ONCE) {
+            self.0.step(|step| {
+                for &handle in handles {
+                    step.tell(|host, now| host.release(now, handle, Ending::Abandoned));
+                }
+            });
+        }
+    }
+
     /// Refuses waiters, and leaves once every lock is released.
     pub fn leave(&self) {
         self.0.leave();

@@ -135,6 +135,13 @@ pub struct Arrival {
     pub sender: u32,
 }
 
+impl Arrival {
+    /// Whether anyone meant it as a signal, which news of input on a socket is not.
+    pub fn is_sent(&self) -> bool {
+        self.is_from_kernel || self.is_from_process
+    }
+}
+
 impl SignalFd {
     /// For every signal.
     pub fn all() -> io::Result<SignalFd> {

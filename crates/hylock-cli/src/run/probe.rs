@@ -8,7 +8,8 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use hylock_sys::signal::{self, Arrival};
-use rustix::process::Pid;
+use procfs::process::Process;
+use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 
 use super::line::{self, HungUp, Line};
@@ -57,6 +58,18 @@ impl Probe {
             is_own: arrival.is_from_process && arrival.sender == std::process::id(),
             to_group: false,
         });
+    }
+
+    /// Whether the group has been sent a SIGCONT that nobody has asked about.
+    pub fn has_continue(&self) -> bool {
+        let status = Process::new(self.pid.as_raw_pid()).and_then(|probe| probe.status());
+        status.is_ok_and(|status| status.shdpnd & (1 << (Signal::CONT.as_raw() - 1)) != 0)
+    }
+
+    /// Has it forget that SIGCONT. The answer is as if `run` had sent it.
+    pub fn forget_continue(&self) {
+        let signal = Signal::CONT.as_raw();
+        self.line.send(&Sighting { signal, is_from_kernel: false, is_own: true, to_group: false });
     }
 
     /// The next answer, if one has come.

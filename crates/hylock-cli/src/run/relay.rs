@@ -2,10 +2,11 @@
 //! ends as the command ended.
 
 use std::collections::HashSet;
+use std::io;
 use std::os::fd::AsFd;
 
 use hylock::guard::Member;
-use hylock_sys::signal::{self, Arrival};
+use hylock_sys::signal::{self, Arrival, SignalFd};
 use hylock_sys::{Target, signal_on_input};
 use rustix::process::{
     DumpableBehavior, Pid, Signal, getpid, kill_current_process_group, kill_process,
@@ -14,7 +15,7 @@ use rustix::process::{
 
 use super::job::{self, Job};
 use super::line::{Line, Order, Report};
-use super::probe::Sighting;
+use super::probe::{Probe, Sighting};
 
 pub struct Relay {
     pub job: Job,
@@ -29,11 +30,21 @@ pub struct Relay {
     continues_relayed: usize,
     /// The group to which `run` has lent the terminal.
     borrower: Option<Pid>,
+    continues: SignalFd,
+}
+
+/// Whether `run` has been continued, and why.
+#[derive(PartialEq)]
+enum Continue {
+    None,
+    /// The node has something to say.
+    News,
+    Sent,
 }
 
 impl Relay {
-    pub fn new(job: Job) -> Relay {
-        Relay {
+    pub fn new(job: Job) -> io::Result<Relay> {
+        Ok(Relay {
             job,
             received: HashSet::new(),
             is_stop_asked: false,
@@ -41,7 +52,8 @@ impl Relay {
             continues_asked: 0,
             continues_relayed: 0,
             borrower: None,
-        }
+            continues: SignalFd::only(Signal::CONT)?,
+        })
     }
 
     /// Notes a signal as it arrives, which may be before anyone knows whom it was for.
@@ -91,6 +103,7 @@ impl Relay {
         &mut self,
         command: Pid,
         line: &Line<Order, Report>,
+        probe: &Probe,
         prepare: impl FnOnce(),
     ) {
         let is_settled = self.continues_asked + self.continues_relayed == 0;
@@ -107,37 +120,51 @@ impl Relay {
             return;
         }
         // Raising a stop would wipe a SIGCONT that has not been read yet.
-        if is_session_leader() || signal::take_pending(Signal::CONT) {
+        if is_session_leader() || self.take_continue(probe) == Continue::Sent {
             return self.signal_job(Signal::CONT, line);
+        }
+        let is_stopped = || Member::read(command).is_none_or(|command| command.is_stopped);
+        if !is_stopped() {
+            return;
         }
         let signal = if wants_terminal { signal } else { Signal::TSTP };
         // From here on any news from the node, or its death, continues this process. That also
         // voids the stop while it is still pending, so no news can slip in unseen.
         let _ = signal_on_input(line.as_fd(), Some((Target::Process(getpid()), Signal::CONT)));
         let _ = kill_process(getpid(), signal);
-        let mut is_resumed = false;
-        if line.is_quiet() && Member::read(command).is_none_or(|command| command.is_stopped) {
+        // A shell's `fg` may have come just before that, and then only the probe still has it.
+        let is_due = line.is_quiet() && !probe.has_continue() && is_stopped();
+        if is_due {
             if self.reclaim_terminal() || wants_terminal && separate.is_some() {
                 // The terminal would have stopped the caller along with the command.
                 let _ = kill_current_process_group(signal);
             }
             prepare();
             signal::suffer_pending(signal);
-            // In an orphaned group the stop does nothing. A command that wants the terminal would
-            // then only stop again, for ever.
-            let was_stopped = signal::take_pending(Signal::CONT);
-            is_resumed = line.is_quiet() && (was_stopped || !wants_terminal);
-            if is_resumed {
-                self.signal_job(Signal::CONT, line);
-            }
         } else {
             signal::take_pending(signal);
         }
         let _ = signal_on_input(line.as_fd(), None);
-        if !is_resumed && !line.is_quiet() {
+        match self.take_continue(probe) {
+            // In an orphaned group the stop does nothing. A command that wants the terminal would
+            // then only stop again, for ever.
+            Continue::None if is_due && wants_terminal => {}
+            Continue::None if is_due => self.signal_job(Signal::CONT, line),
+            Continue::Sent => self.signal_job(Signal::CONT, line),
             // The node's news may leave the command stopped. If not, it withdraws this.
-            self.stop = Some(signal);
+            Continue::None | Continue::News => self.stop = Some(signal),
         }
+    }
+
+    /// Consumes any SIGCONT. One to the group can merge with the node's news, but not at the probe.
+    fn take_continue(&mut self, probe: &Probe) -> Continue {
+        let own = self.continues.take();
+        if probe.has_continue() {
+            self.continues_asked += 1;
+            probe.forget_continue();
+            return Continue::Sent;
+        }
+        own.map_or(Continue::None, |it| if it.is_sent() { Continue::Sent } else { Continue::News })
     }
 
     /// Whether the terminal had to be taken back.

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::process::CommandExt;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Signal, kill_process_group};
 
@@ -125,6 +126,30 @@ fn a_suspended_job_keeps_its_lock_past_the_lease_and_carries_on() {
     wait_until("both to carry on", || !is_stopped(group) && !is_stopped(command.pid));
     send(&run, Signal::TERM);
     assert_eq!(run.finish().signal, Some(15));
+}
+
+#[test]
+fn a_job_carries_on_however_soon_after_its_stop_it_is_continued() {
+    for run_leads in [true, false] {
+        let rig = Rig::formatted(PATIENT);
+        let script = "sleep 600 & trap 'printf x >> heard' WINCH; echo $$ > ada
+                      while :; do wait; done";
+        let (run, caller) = start_in_group(&rig, run_leads, script);
+        let group = pid(caller.as_ref().unwrap_or(&run).pid());
+        let command = rig.await_process("ada");
+        // SIGCONT sweeps across the moment in which `run` follows the command's stop.
+        for round in 1..=500 {
+            kill_process_group(group, Signal::TSTP).unwrap();
+            wait_until("the command to stop", || is_stopped(command.pid));
+            let stopped_at = Instant::now();
+            while stopped_at.elapsed() < Duration::from_micros(round) {}
+            kill_process_group(group, Signal::CONT).unwrap();
+            // Only a `run` that runs passes this on, and only a command that runs hears it.
+            send(&run, Signal::WINCH);
+            let heard = || fs::metadata(rig.path("heard")).map_or(0, |file| file.len());
+            wait_until("both to carry on", || heard() == round);
+        }
+    }
 }
 
 #[test]

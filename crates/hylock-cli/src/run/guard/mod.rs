@@ -82,7 +82,7 @@ impl Guard {
         let kept: Vec<_> = parts.post.descriptors().chain(own).chain([stderr.as_fd()]).collect();
         hylock_sys::close_all_except(&kept)?;
         Ok(Guard {
-            relay: Relay::new(parts.job),
+            relay: Relay::new(parts.job)?,
             parts,
             node_pidfd,
             probe: Some(probe),
@@ -169,7 +169,7 @@ impl Guard {
         while let Some(arrival) = self.signals.take() {
             if arrival.signal == Signal::CHILD {
                 self.reap();
-            } else if arrival.is_from_kernel || arrival.is_from_process {
+            } else if arrival.is_sent() {
                 self.relay.note(arrival);
                 if let Some(probe) = &self.probe {
                     probe.ask(arrival);
@@ -223,8 +223,8 @@ impl Guard {
                 (Report::Granted(_), None) => unreachable!("the command is forked first"),
             }
         }
-        if let Some(command) = self.command.filter(|_| self.outcome.is_none()) {
-            self.relay.follow_stop(command, &self.parts.line, || {
+        if let (Some(command), Some(probe)) = (self.command, &self.probe) {
+            self.relay.follow_stop(command, &self.parts.line, probe, || {
                 // The node's own fuse stands in: its death continues this process.
                 self.parts.post.excuse();
                 self.fuse.set(None);

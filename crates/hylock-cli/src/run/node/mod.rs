@@ -314,7 +314,7 @@ impl Node<'_, '_> {
     fn deliver(&mut self, signal: Signal, to_group: bool) {
         // No group has both this process and the probe: the sender picked each out, as pkill does.
         let to_group = !signal::take_pending(signal) && to_group;
-        if self.status.is_some() {
+        if self.status.is_some() || Member::read(self.gate.pid).is_some_and(|it| it.is_dead) {
             // What the command left behind is all that `run` still stands for.
             self.tree.look();
             let holders = self.tree.holders();

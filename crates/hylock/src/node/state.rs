@@ -309,6 +309,8 @@ impl<'a> Step<'a> {
             host.handle_timer(now);
         });
         if self.state.leash.as_ref().is_some_and(|leash| leash.is_lost()) {
+            // If the lease has run out since this step began, that is why the guard has fired.
+            self.now = clock::now();
             self.give_up(Lapse::GuardLost);
         }
         match self.host() {

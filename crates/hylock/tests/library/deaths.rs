@@ -1,11 +1,19 @@
 //! Hosts that are killed or paused. Each test runs itself again as the other process.
 
 use std::mem::MaybeUninit;
+use std::os::fd::BorrowedFd;
 use std::os::unix::process::ExitStatusExt;
-use std::{env, fs};
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex};
+use std::{env, fs, thread};
 
 use hylock::Mode::Exclusive;
-use hylock::{Error, FormatOptions, Lapse};
+use hylock::disk::{Access, Disk};
+use hylock::guard::Tether;
+use hylock::hosting::{Event, HostKey, Hosted, Place, Sink};
+use hylock::{Error, FormatOptions, Lapse, clock};
+use hylock_core::format::Superblock;
+use hylock_core::{Instant, Tenure};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::process::{Pid, Signal, getpid, kill_process, set_child_subreaper};
 
@@ -99,6 +107,59 @@ fn a_paused_holder_knows_of_its_loss_as_soon_as_it_runs_again() {
     drop(lock);
     assert!(child.hear().parse::<u64>().unwrap() > second);
     child.succeeds();
+}
+
+/// Holds its host up until the deadline, as the host asks after it, and has then fired.
+#[derive(Default)]
+struct SlowGuard(Mutex<Option<Instant>>);
+
+impl Tether for SlowGuard {
+    fn tenure(&self, _: &Tenure, _: Option<BorrowedFd<'_>>) {}
+
+    fn deadline(&self, deadline: Instant) {
+        *self.0.lock().unwrap() = Some(deadline);
+    }
+
+    fn ended(&self) {}
+
+    fn is_lost(&self) -> bool {
+        self.0.lock().unwrap().inspect(|&deadline| thread::sleep(deadline - clock::now())).is_some()
+    }
+}
+
+struct SlowlyGuarded(Sender<Event>);
+
+impl Sink for SlowlyGuarded {
+    fn push(&self, _: HostKey, event: Event) {
+        let _ = self.0.send(event);
+    }
+
+    fn flush(&self) {}
+
+    fn catch_up(&self) {}
+
+    fn tether(
+        &self,
+        _: HostKey,
+        _: &Disk,
+        _: &Superblock,
+    ) -> hylock::Result<Option<Arc<dyn Tether>>> {
+        Ok(Some(Arc::new(SlowGuard::default())))
+    }
+}
+
+#[test]
+fn a_pause_in_the_middle_of_a_beat_is_not_blamed_on_the_guard() {
+    let rig = Rig::with(&small(mortal()));
+    let disk = Disk::open(&rig.path, Access::Write).unwrap();
+    let (place, (sender, events)) =
+        (Place::new(&rig.options("ada"), disk).unwrap(), mpsc::channel());
+    let _host = Hosted::start(&place, 0, Arc::new(SlowlyGuarded(sender)), false, None).unwrap();
+    let events = [(); 3].map(|()| events.recv_timeout(PATIENCE).unwrap());
+    assert!(
+        matches!(events, [Event::Joined(_), Event::Lapsed(Lapse::Paused), Event::Ended(_)]),
+        "{events:?}"
+    );
 }
 
 #[test]

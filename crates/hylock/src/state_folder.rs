@@ -231,6 +231,11 @@ mod tests {
         Uuid((number as u128).to_be_bytes())
     }
 
+    /// Closing would not unlock it while another test's fork has a copy.
+    fn record_former(folder: &StateFolder, owner: Uuid) {
+        flock(folder.record(owner).unwrap(), FlockOperation::Unlock).unwrap();
+    }
+
     #[test]
     fn machines_that_share_a_home_do_not_share_a_state_folder() {
         let root = |xdg: &str, home: &str, identity| {
@@ -249,7 +254,7 @@ mod tests {
         let nodes = folder.record(uuid(2)).unwrap();
         let _guards = nodes.try_clone().unwrap();
         drop(nodes);
-        drop(folder.record(uuid(3)).unwrap());
+        record_former(&folder, uuid(3));
         assert_eq!(folder.former_owners(), [uuid(3)]);
     }
 
@@ -258,7 +263,7 @@ mod tests {
         let roots = [(); 2].map(|()| tempfile::tempdir().unwrap());
         let [original, copy] =
             roots.each_ref().map(|it| StateFolder::at(it.path(), uuid(1)).unwrap());
-        drop(original.record(uuid(2)).unwrap());
+        record_former(&original, uuid(2));
         for record in entries(&original.records) {
             fs::copy(&record, copy.records.join(record.file_name().unwrap())).unwrap();
         }
@@ -284,7 +289,7 @@ mod tests {
         let folders: Vec<_> =
             (0..SPACES_MAX + 2).map(|n| StateFolder::at(root.path(), uuid(n)).unwrap()).collect();
         let _running = folders[0].record(uuid(7)).unwrap();
-        drop(folders[1].record(uuid(8)).unwrap());
+        record_former(&folders[1], uuid(8));
         fs::write(root.path().join("notes"), "not hylock's").unwrap();
         for old in &folders[..2] {
             File::open(&old.records).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();

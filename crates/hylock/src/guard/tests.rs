@@ -79,7 +79,8 @@ fn a_holder_that_opted_in_is_ended_at_the_deadline_with_its_children() {
 
 #[test]
 fn a_holder_that_ignores_the_warning_is_killed_with_its_children() {
-    let status = run(SOON, |spawn, names| {
+    // Only a guard that looks before the kernel kills the holder learns whose the child is.
+    let status = run(Duration::from_secs(3), |spawn, names| {
         let leash = spawn();
         Mask::block_all();
         start_child(names);

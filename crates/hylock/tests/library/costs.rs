@@ -34,7 +34,7 @@ fn a_reused_slot_reads_once_more_when_it_first_touches_a_row() {
     let rig = Rig::with(&FormatOptions { hosts: 1, locks: Some(2), ..small(still()) });
     assert_eq!(rig.superblock().geometry.rows, 1);
     rig.host("ada").close().unwrap();
-    let bob = rig.host("bob");
+    let bob = rig.successor("bob");
     assert_eq!(writes_and_reads(cost(&bob, || take(&bob, "a"))), (1, 2));
     assert_eq!(writes_and_reads(cost(&bob, || take(&bob, "b"))), (1, 1));
 }

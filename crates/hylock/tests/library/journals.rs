@@ -120,7 +120,9 @@ fn a_grant_that_was_never_used_stays_abandoned_and_calls_for_no_replay() {
     let space = journalling(&rig).open(&rig.path).unwrap();
     let other = space.lock("other", Exclusive).unwrap();
 
+    let reader = space.lock("job", Shared).unwrap();
     let unseen = Waiting::on(space.lock_async("job", Exclusive));
+    drop(reader);
     unseen.woken();
     drop(unseen);
     space.lock("job", Exclusive).unwrap().give_back().unwrap();

@@ -87,13 +87,15 @@ fn its_threads_take_no_signals_and_nothing_outlives_a_close() {
         let before = (count("task"), count("fd"));
         let space = rig.host("ada");
         drop(space.lock("job", Exclusive).unwrap());
-        let masks = fs::read_dir("/proc/self/task").unwrap().filter_map(|task| {
+        let mask_of = |task: std::io::Result<fs::DirEntry>| {
             let status = fs::read_to_string(task.unwrap().path().join("status")).unwrap();
             let mask = status.split_once("SigBlk:\t")?.1.lines().next()?;
             u64::from_str_radix(mask, 16).ok()
-        });
+        };
+        let masks = || fs::read_dir("/proc/self/task").unwrap().filter_map(mask_of);
         let takes_sigterm = |mask: &u64| mask & 1 << (libc::SIGTERM - 1) == 0;
-        assert_eq!(masks.filter(takes_sigterm).count(), before.0);
+        // The main thread blocks every signal while it starts this one.
+        wait_until("only ours take it", || masks().filter(takes_sigterm).count() == before.0);
         space.close().unwrap();
         return wait_until("all is freed", || (count("task"), count("fd")) == before);
     }

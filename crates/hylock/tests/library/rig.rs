@@ -114,6 +114,11 @@ impl Rig {
         self.options(name).open_timeout(&self.path, PATIENCE).unwrap()
     }
 
+    /// For a slot whose last host may still be leaving, as a daemon does after its client has gone.
+    pub fn successor(&self, name: &str) -> Space {
+        self.options(name).wait_for_slot(true).open_timeout(&self.path, PATIENCE).unwrap()
+    }
+
     pub fn hosts<const N: usize>(&self, names: [&str; N]) -> [Space; N] {
         names.map(|name| self.host(name))
     }
@@ -330,6 +335,11 @@ impl<'a, T> Waiting<'a, T> {
 #[track_caller]
 pub fn block_on<T>(future: impl Future<Output = T> + Send) -> T {
     Waiting::unpolled(future).finish()
+}
+
+/// Begins a call and drops it, almost always before the I/O that it needs has ended.
+pub fn give_up<T>(future: impl Future<Output = T> + Send) {
+    let _ = Waiting::unpolled(future).poll();
 }
 
 /// Asserts that a result is an error of the given shape.

@@ -4,9 +4,10 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use hylock::Mode::Exclusive;
-use hylock::{Cancel, Error, FormatOptions, Lapse};
+use hylock::{Cancel, Error, FormatOptions, Lapse, Space, Timings};
 
 use crate::rig::*;
 
@@ -96,7 +97,11 @@ fn while_storage_hangs_every_wait_can_end_and_other_lockspaces_go_on() {
     let rig = Rig::new();
     let mount = Mount::ext4(&rig, "mount -o loop");
     let path = mount.0.join("x.locks");
-    hylock::format(&path, &small(mortal())).unwrap();
+    // The loss has another reason if the timer is a beat late, if a witness is slow, or if a daemon
+    // does not give one early in the grace.
+    let [beat, lease] = [1, 3].map(Duration::from_secs);
+    let timings = Timings { beat, lease, ride_through: lease, grace: PATIENCE, ..brisk() };
+    hylock::format(&path, &small(timings)).unwrap();
     let [ada, bob] = ["ada", "bob"].map(|name| rig.options(name).open(&path).unwrap());
     let held = ada.lock("held", Exclusive).unwrap();
 
@@ -124,13 +129,15 @@ fn locks_are_reused_and_handed_on_while_storage_hangs() {
     let rig = Rig::new();
     let mount = Mount::ext4(&rig, "mount -o loop");
     let path = mount.0.join("x.locks");
-    hylock::format(&path, &small(brisk())).unwrap();
+    // A request that is not answered within a beat goes by the disk.
+    hylock::format(&path, &small(Timings { beat: Duration::from_secs(1), ..brisk() })).unwrap();
     let hosts = ["ada", "bob"].map(|name| rig.options(name).open(&path).unwrap());
     let take =
         |turn: usize| hosts[turn / 2 % 2].lock_timeout("job", Exclusive, PATIENCE).unwrap().token();
     let mut tokens: Vec<_> = (0..8).map(take).collect();
     let _frozen = mount.freeze();
-    std::thread::sleep(hosts[0].timings().beat * 4);
+    let sees_a_stall = |host: &Space| host.peers().iter().any(|peer| peer.is_overloaded);
+    wait_until("their pulses hang", || hosts.iter().all(sees_a_stall));
     tokens.extend((0..40).map(take));
     assert!(tokens.is_sorted_by(|earlier, later| earlier < later));
 }

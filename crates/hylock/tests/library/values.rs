@@ -35,14 +35,14 @@ fn values_and_token_order_outlive_hosts_and_the_reuse_of_their_slots() {
         rig.host("founder").lock("untouched", Exclusive).unwrap().set_value("kept").unwrap();
         let mut token = 0;
         for count in 0..8 {
-            let space = rig.host(&format!("visitor {count}"));
+            let space = rig.successor(&format!("visitor {count}"));
             let mut lock = space.lock("count", Exclusive).unwrap();
             assert_eq!(lock.value(), vec![b'x'; count]);
             assert!(lock.token() > token && !lock.was_abandoned());
             token = lock.token();
             lock.set_value(vec![b'x'; count + 1]).unwrap();
         }
-        assert_eq!(rig.host("last").lock("untouched", Shared).unwrap().value(), b"kept");
+        assert_eq!(rig.successor("last").lock("untouched", Shared).unwrap().value(), b"kept");
     }
 }
 
@@ -68,10 +68,10 @@ fn a_lock_goes_on_working_after_a_set_is_given_up() {
     let rig = Rig::new();
     let [ada, bob] = rig.hosts(["ada", "bob"]);
     let mut lock = ada.lock("job", Exclusive).unwrap();
-    drop(Waiting::on(lock.set_value_async("first")));
+    give_up(lock.set_value_async("first"));
     lock.set_value("second").unwrap();
     assert_eq!(lock.value(), b"second");
-    drop(Waiting::on(lock.set_value_async("third")));
+    give_up(lock.set_value_async("third"));
     lock.release().unwrap();
     let next = bob.try_lock("job", Shared).unwrap();
     assert!(matches!(next.value(), b"second" | b"third") && !next.was_abandoned());

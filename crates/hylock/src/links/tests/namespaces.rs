@@ -59,6 +59,16 @@ fn machines() -> [Namespace; 2] {
         machine.ip(&format!("address add 2001:db8::{number}/64 dev cable nodad"));
         machine.ip("link set cable up");
     }
+    // The kernel may take a second to notice the carrier, and drops frames until then.
+    let is_up = || {
+        let interfaces = if_addrs::get_if_addrs().unwrap();
+        interfaces.iter().any(|it| it.name == "cable" && it.is_oper_up())
+    };
+    let began = std::time::Instant::now();
+    while !both.iter().all(|machine| machine.enter(is_up)) {
+        assert!(began.elapsed() < TIMEOUT, "the cable never came up");
+        std::thread::sleep(Duration::from_millis(5));
+    }
     both
 }
 

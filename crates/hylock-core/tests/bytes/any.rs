@@ -13,9 +13,15 @@ use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::select;
+use proptest::test_runner::RngSeed;
 
 /// No counter is believed from here up.
 pub const COUNTER_MAX: u64 = 1 << 60;
+
+/// The same cases in every run. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` give others.
+pub fn cases(count: u32) -> ProptestConfig {
+    ProptestConfig { rng_seed: RngSeed::Fixed(0), ..ProptestConfig::with_cases(count) }
+}
 
 pub fn counter() -> impl Strategy<Value = u64> {
     prop_oneof![0..4u64, 0..COUNTER_MAX, Just(COUNTER_MAX - 1)]

@@ -10,6 +10,7 @@ use hylock_core::format::{
 use hylock_core::{Bytes, HostId, Io, Mode, Slot, Uuid};
 use proptest::prelude::*;
 
+use crate::any;
 use crate::samples::{scribble, written};
 
 const MIB: u32 = 1 << 20;
@@ -130,6 +131,8 @@ fn a_header_that_was_copied_to_another_offset_is_not_believed() {
 }
 
 proptest! {
+    #![proptest_config(any::cases(256))]
+
     #[test]
     fn a_header_or_a_label_that_is_believed_has_a_sound_shape(at in 0..40usize, bytes: [u8; 2]) {
         let mut header = resource(SMALL).head(AT, &[]);

@@ -158,6 +158,8 @@ fn answer(solo: &mut Solo, message: Message) {
 }
 
 proptest! {
+    #![proptest_config(any::cases(256))]
+
     #[test]
     fn noise_is_never_a_sector(bytes in noise(), start: u64) {
         let layout = samples::superblock().layout();

@@ -31,7 +31,7 @@ fn covers(read: &Io, sector: u64) -> bool {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(64))]
+    #![proptest_config(any::cases(64))]
 
     #[test]
     fn no_two_areas_overlap(superblock in any::superblock(SLOTS_MAX as Slot, 1 << 24), row: u32) {

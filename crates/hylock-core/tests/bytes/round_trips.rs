@@ -22,6 +22,8 @@ fn room(layout: &Layout) -> usize {
 }
 
 proptest! {
+    #![proptest_config(any::cases(256))]
+
     #[test]
     fn superblocks(superblock in any::superblock(SLOTS_MAX as u16, 1 << 24)) {
         let bytes = superblock.encode();

@@ -61,6 +61,8 @@ pub fn main(
         let help = "in a script, use `hylock status --json` or `hylock watch --json`";
         return Err(Usage { cause: "top needs a terminal", help }.into());
     }
+    // crossterm overlooks a key that comes together with this signal. Each drawing finds the size.
+    SignalFd::divert(&[Signal::WINCH])?;
     end_when_told()?;
     let outcome = ratatui::try_init().and_then(|terminal| {
         // Its drop would report a terminal that has hung up on that terminal, with a panic.
@@ -128,7 +130,6 @@ fn show(
         let step = loop {
             readers.arrivals().for_each(|reading| board.take(reading));
             terminal.draw(|frame| screen::draw(frame, &mut board))?;
-            // Anything else, such as a resize, needs only the next drawing.
             if event::poll((began.elapsed() / 4).clamp(FIRST_TICK, TICK))?
                 && let Event::Key(key) = event::read()?
             {

@@ -79,6 +79,8 @@ fn the_disk_alone_shows_holders_through_resizes_and_hostile_names() {
     terminal.tmux(&["send-keys", "/", "v", "m", "Enter"]);
     wait_until("the filter", || !terminal.until("vm locked").contains('夜'));
     terminal.resize(120, 30);
+    // tmux passes the size on late, and in a narrow terminal stty would scroll the screen.
+    terminal.until("PID COMMAND");
     terminal.tmux(&["send-keys", "q"]);
     terminal.until("ended 0");
     assert!(!terminal.until("icanon").contains("-icanon"));

@@ -34,13 +34,13 @@ impl Node {
     /// For a host that the last program set up, and whose record it may not have synced yet.
     pub(super) fn keep_on(self: Arc<Node>, setup: &Setup) {
         crate::observe::enrol(&self.site, &self);
+        self.introduce(&setup.disk);
         self.watch(setup, clock::now() + SYNC_DELAY);
         self.tear_down();
     }
 
     /// Returns when the host has ended.
     fn watch(self: &Arc<Node>, setup: &Setup, mut sync_due: Instant) {
-        self.introduce(&setup.disk);
         let beat = setup.superblock.timings.beat;
         let mut check_due =
             if self.site.checks_path { clock::now() + beat } else { Instant::NEVER };

@@ -32,12 +32,14 @@ impl Node {
     }
 
     pub fn reconsider_watching(&self) {
-        let origin = self.meters().origin.get();
-        if let (Some(observer), Some(origin), Some(host)) =
-            (observer(), origin, &mut self.state().host)
-        {
-            host.watch(observer.is_watching(origin));
+        if let Some(host) = &mut self.state().host {
+            host.watch(self.is_watched());
         }
+    }
+
+    pub(super) fn is_watched(&self) -> bool {
+        let both = observer().zip(self.meters().origin.get());
+        both.is_some_and(|(observer, origin)| observer.is_watching(origin))
     }
 
     pub(super) fn publish(&self, news: impl FnOnce() -> News) {

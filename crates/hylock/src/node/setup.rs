@@ -113,12 +113,15 @@ impl Node {
             (state.disk, state.folder) = (Some(disk.clone()), folder.clone());
             (state.links, state.leash, state.gear) = (links, leash, Some(gear));
         }
+        // Once the core runs, it may grant a lock before this thread's next step.
+        self.introduce(&disk);
         self.start_threads(overload.load, superblock.timings.beat)?;
         self.step(|step| {
             if step.state.is_leaving {
                 return Err(Error::Closed);
             }
-            let host = Host::new(step.now, superblock, config, clock::unix_ms());
+            let mut host = Host::new(step.now, superblock, config, clock::unix_ms());
+            host.watch(self.is_watched());
             step.state.host = Some(Box::new(host));
             step.drain(None);
             Ok(Setup { disk, superblock, folder, former_owners })

@@ -54,7 +54,8 @@ fn follow(space: &Path, sender: &SyncSender<Vec<Event>>) {
 fn differences(before: &Status, after: &Status) -> Vec<Event> {
     let now = SystemTime::now();
     let mut events = Vec::new();
-    for host in &after.hosts {
+    // A slot that is being joined for the first time is listed, and has no host yet.
+    for host in after.hosts.iter().filter(|it| it.state != admin::HostState::Unused) {
         let was = before.hosts.binary_search_by_key(&host.slot, |it| it.slot).ok();
         let summary = |it: &HostStatus| (it.generation, state(it));
         if was.map(|at| summary(&before.hosts[at])) != Some(summary(host)) {

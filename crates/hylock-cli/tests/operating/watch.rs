@@ -8,6 +8,7 @@ use hylock::Mode::Exclusive;
 use rustix::process::Signal;
 use serde_json::Value;
 
+use crate::common::plant::Planter;
 use crate::common::{HYLOCK, Rig, Running, SMALL, SPACE, finish, start, wait_until};
 use crate::support::{daemon, events_until, open, scrape_until, send};
 
@@ -29,7 +30,8 @@ fn story(events: &[Value]) -> Vec<String> {
 
 #[test]
 fn a_daemon_tells_each_step_of_a_lock_in_order_and_names_stay_text() {
-    let rig = Rig::new();
+    // A request that is unanswered for a beat goes through the disk, with no hand-off.
+    let rig = Rig::formatted("--hosts 8 --locks 50 --beat 20s --lease 100s");
     let _daemon = daemon(&rig, "");
     let (watcher, plain) = (watch(&rig, "ada", &[]), start(&mut rig.hylock("ada", ["watch"])));
     wait_until("the other watcher", || plain.stdout().contains("watching"));
@@ -97,6 +99,8 @@ fn with_no_daemon_the_disk_shows_every_hosts_changes() {
     rig.run(["watch"]).fails(64, "no daemon", "name a lockspace");
     rig.run(["watch", "absent"]).exits(66);
     let watcher = watch(&rig, "admin", &[SPACE]);
+    // This is how a slot looks while it is being joined, which is no news.
+    Planter::open(rig.path(SPACE)).shut_door(7);
     let bob = open(&rig, "bob");
     let lock = bob.lock("vm", Exclusive).unwrap();
     events_until(&watcher, 1, "granted");

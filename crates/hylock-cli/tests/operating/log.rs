@@ -4,8 +4,10 @@ use std::os::unix::fs::MetadataExt;
 
 use rustix::process::Signal;
 
-use crate::common::{Rig, SPACE, finish, start, wait_until};
-use crate::support::{await_log, daemon, daemon_command, events_until, open, scrape_until, send};
+use crate::common::{Rig, SPACE, start, wait_for, wait_until};
+use crate::support::{
+    await_log, daemon, daemon_command, events_until, open, scrape_until, send, try_reload,
+};
 
 /// Each of `parts` must be in a later line than the one before.
 #[track_caller]
@@ -80,7 +82,7 @@ fn the_log_the_events_and_the_metrics_go_on_after_a_reload() {
     let watcher = start(&mut rig.hylock("ada", ["watch", "--json", SPACE]));
     events_until(&watcher, 1, "watching");
     let lock = open(&rig, "ada").lock("vm", hylock::Mode::Exclusive).unwrap();
-    finish(&mut rig.hylock("ada", ["reload"])).succeeds();
+    wait_for("a reload", || try_reload(&rig)).succeeds();
     events_until(&watcher, 2, "watching");
     scrape_until(&daemon, "hylock_locks_held", "} 1.0");
     drop(lock);

@@ -8,7 +8,7 @@ use hylock::{Options, Space};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use crate::common::{Rig, Running, SPACE, start, wait_for, wait_until};
+use crate::common::{Outcome, Rig, Running, SPACE, finish, start, wait_for, wait_until};
 
 pub const DIST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../dist");
 
@@ -37,7 +37,14 @@ pub fn await_log(process: &Running, text: &str) {
 pub fn open(rig: &Rig, host: &str) -> Space {
     let options = Options::new().host(host).state_dir(rig.path(format!("state-{host}")));
     let options = options.listen("127.0.0.1:0".parse().unwrap()).holder(77, "tester");
-    options.without_guard().open(rig.path(SPACE)).unwrap()
+    // A slow pulse would show as a change of state.
+    options.overload("off".parse().unwrap()).without_guard().open(rig.path(SPACE)).unwrap()
+}
+
+/// `None` if I/O did not come to rest in time, which puts a reload off and harms nothing.
+pub fn try_reload(rig: &Rig) -> Option<Outcome> {
+    let outcome = finish(&mut rig.hylock("ada", ["reload"]));
+    (!outcome.stderr.contains("help: reload again when")).then_some(outcome)
 }
 
 pub fn send(process: &Running, signal: Signal) {

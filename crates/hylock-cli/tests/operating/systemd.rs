@@ -4,8 +4,8 @@ use std::os::unix::net::UnixDatagram;
 
 use rustix::process::Signal;
 
-use crate::common::{HYLOCK, PATIENCE, Rig, finish, start};
-use crate::support::{DIST, daemon_command, send};
+use crate::common::{HYLOCK, PATIENCE, Rig, finish, start, wait_for};
+use crate::support::{DIST, daemon_command, send, try_reload};
 
 #[test]
 fn systemd_hears_of_readiness_once_clients_can_connect_and_of_reloads_and_the_stop() {
@@ -22,10 +22,14 @@ fn systemd_hears_of_readiness_once_clients_can_connect_and_of_reloads_and_the_st
     std::os::unix::net::UnixStream::connect(rig.path("state-ada/hylock.sock")).unwrap();
     for (config, is_sound) in [("log = \"debug\"", true), ("nonsense", false)] {
         std::fs::write(rig.path("hylock.toml"), config).unwrap();
-        assert_eq!(finish(&mut rig.hylock("ada", ["reload"])).code == Some(0), is_sound);
-        let first = notice();
-        assert!(first.starts_with("RELOADING=1\n") && first.contains("MONOTONIC_USEC="), "{first}");
-        assert!(notice().starts_with("READY=1\n"));
+        let outcome = wait_for("a reload", || {
+            let (outcome, first) = (try_reload(&rig), notice());
+            assert!(first.starts_with("RELOADING=1\n"), "{first}");
+            assert!(first.contains("MONOTONIC_USEC="), "{first}");
+            assert!(notice().starts_with("READY=1\n"));
+            outcome
+        });
+        assert_eq!(outcome.code == Some(0), is_sound);
     }
     send(&daemon, Signal::TERM);
     assert!(notice().starts_with("STOPPING=1\n"));

@@ -74,7 +74,8 @@ fn a_thousand_locks_their_queues_and_a_contended_one_come_through_ten_reloads() 
         }
     });
 
-    assert_eq!((scene.reloads(), scene.client().host_id()), (10, host));
+    scene.assert_reloads(10);
+    assert_eq!(scene.client().host_id(), host);
     assert_eq!(holder.stats().joins, 1);
     assert!(bob.peers().iter().map(|it| (Some(it.id), it.is_online)).eq([(host, true)]));
     let (mut token, other_token) = (held[0].token(), held[1].token());
@@ -91,9 +92,8 @@ fn a_thousand_locks_their_queues_and_a_contended_one_come_through_ten_reloads() 
 fn a_client_of_the_old_program_sees_the_new_one_extend_its_lease() {
     let scene = Scene::formatted("--hosts 4 --locks 50 --beat 100ms --lease 5s --grace 1s");
     let lock = take(&scene.client(), "vm");
-    let before = lock.space().stats().pulses;
     scene.reload().succeeds();
-    wait_until("over a lease of pulses", || lock.space().stats().pulses > before + 55);
+    assert!(lock.wait_lost_timeout(Duration::from_millis(5500)).is_none());
     lock.check().unwrap();
 }
 
@@ -116,7 +116,7 @@ fn the_new_binary_runs_as_daemon_and_guard_and_nothing_is_left_behind() {
     finish(scene.rig.command("ada", "cp").args([HYLOCK, "next"])).succeeds();
     scene.install("next");
     let reloads: Vec<_> = (0..8).map(|_| scene.begin_reload()).collect();
-    reloads.into_iter().for_each(|reload| drop(reload.finish().succeeds()));
+    reloads.into_iter().for_each(|reload| drop(scene.finish_reload(reload).succeeds()));
 
     let is_new = |pid: &str| {
         std::fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|it| it.ends_with("next"))
@@ -129,7 +129,8 @@ fn the_new_binary_runs_as_daemon_and_guard_and_nothing_is_left_behind() {
 
 #[test]
 fn a_command_runs_on_and_is_still_stopped_if_the_new_program_dies() {
-    let scene = Scene::new();
+    // The trap must have run before the SIGKILL.
+    let scene = Scene::formatted("--hosts 4 --locks 50 --beat 200ms --lease 60s --grace 20s");
     let script = "trap 'touch stopped; exit' TERM; touch started; while sleep 0.05; do :; done";
     let mut run =
         start(&mut scene.rig.hylock("ada", ["run", SPACE, "job", "--", "sh", "-c", script]));
@@ -152,6 +153,7 @@ fn sighup_applies_a_new_configuration() {
     let more = scene.rig.path("more.locks");
     scene.write("hylock.toml", &format!("host = 'renamed'\n[[lockspace]]\npath = {more:?}"));
     scene.signal(Signal::HUP);
+    scene.assert_reloads_by_signal(1);
 
     let name_in =
         |space| scene.rig.run(["status", space, "--json"]).json()["hosts"][0]["name"].clone();
@@ -218,7 +220,7 @@ fn the_pause_is_reported() {
             longest = longest.max(asked_at.elapsed());
             std::thread::sleep(Duration::from_micros(200));
         }
-        let said = reload.finish().succeeds().stdout;
+        let said = scene.finish_reload(reload).succeeds().stdout;
         assert!(said.contains(&format!("with {count} locks held; clients waited ")), "{said}");
         println!("{}; a client's longest call took {longest:.1?}", said.trim_end());
     }

@@ -32,7 +32,7 @@ fn clients_may_release_die_ask_and_connect_whether_it_succeeds_or_not() {
         assert_eq!(heirs.map(|heir| heir.granted().was_abandoned()), [false, true]);
         assert!(!fresh.granted().was_abandoned() && !from_afar.granted().was_abandoned());
         newcomer.finish().succeeds();
-        assert_eq!(scene.reloads(), usize::from(succeeds));
+        scene.assert_reloads(usize::from(succeeds));
     }
 }
 
@@ -90,14 +90,14 @@ fn a_reload_that_is_asked_for_meanwhile_follows() {
 
     first.finish().succeeds();
     second.finish().fails(REFUSED, "nonsense", "");
-    assert_eq!(scene.reloads(), 1);
+    scene.assert_reloads(1);
 }
 
 #[test]
 fn signals_that_come_in_the_pause_reach_the_new_program() {
     let mut scene = Scene::new();
     scene.during_pause(true, || scene.signal(Signal::HUP));
-    wait_until("a second reload", || scene.reloads() == 2);
+    scene.assert_reloads_by_signal(2);
 
     ["paused", "go"].iter().for_each(|name| std::fs::remove_file(scene.rig.path(name)).unwrap());
     scene.during_pause(true, || scene.signal(Signal::TERM));

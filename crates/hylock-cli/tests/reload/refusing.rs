@@ -20,7 +20,9 @@ impl Stakes {
 
     #[track_caller]
     fn refuses(&self, cause: &str, remedy: &str) {
-        self.scene.reload().fails(REFUSED, cause, remedy);
+        let is_final = |it: &Outcome| it.stderr.contains(cause) || !is_put_off(&it.stderr);
+        wait_for("a refusal", || Some(self.scene.begin_reload().finish()).filter(is_final))
+            .fails(REFUSED, cause, remedy);
         assert!(self.lock.check().is_ok() && is_busy(&self.bob, "vm"));
         // Its I/O is no longer held back.
         take(self.lock.space(), "other").set_value(&cause[..5]).unwrap();

@@ -38,6 +38,8 @@ impl Scene {
         command.args(["daemon", "--config", "hylock.toml"]).env("HYLOCK_WATCHDOG", "off");
         let scene = Scene { daemon: start(command.env_remove("HYLOCK_HOST")), rig };
         wait_until("the daemon to listen", || Operator::connect(&scene.options("ada")).is_ok());
+        // Its socket gets its permissions after that.
+        Operator::ping(&scene.options("ada"), PATIENCE).unwrap();
         scene
     }
 
@@ -62,12 +64,44 @@ impl Scene {
     }
 
     pub fn reload(&self) -> Outcome {
-        self.begin_reload().finish()
+        self.finish_reload(self.begin_reload())
+    }
+
+    /// Asks again for as long as it is put off.
+    pub fn finish_reload(&self, reload: Running) -> Outcome {
+        let mut first = Some(reload);
+        wait_for("a reload", || {
+            let outcome = first.take().unwrap_or_else(|| self.begin_reload()).finish();
+            (!is_put_off(&outcome.stderr)).then_some(outcome)
+        })
     }
 
     /// How often the log says that a new program has taken over.
     pub fn reloads(&self) -> usize {
         self.daemon.stderr().matches("reloaded from version").count()
+    }
+
+    /// The log is written after the answer is sent.
+    #[track_caller]
+    pub fn assert_reloads(&self, count: usize) {
+        wait_until("the log", || self.reloads() >= count);
+        assert_eq!(self.reloads(), count);
+    }
+
+    /// The same after a SIGHUP, which is sent again whenever the log says that it was put off.
+    #[track_caller]
+    pub fn assert_reloads_by_signal(&self, count: usize) {
+        let mut sent_again = 0;
+        wait_until("a reload", || {
+            let log = self.daemon.stderr();
+            let after = log.split("reloaded from version").nth(count - 1).unwrap_or_default();
+            if after.lines().filter(|line| is_put_off(line)).count() > sent_again {
+                sent_again += 1;
+                self.signal(Signal::HUP);
+            }
+            self.reloads() >= count
+        });
+        assert_eq!(self.reloads(), count);
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -108,8 +142,12 @@ impl Scene {
         self.install_script(&format!(
             "if has_state; then\n touch paused; until [ -e go ]; do sleep 0.01; done; {end}\nfi"
         ));
-        let reload = self.begin_reload();
-        self.wait_for_file("paused");
+        let reload = wait_for("the pause", || {
+            let mut reload = self.begin_reload();
+            wait_until("paused", || self.rig.path("paused").exists() || !reload.is_running());
+            (!is_put_off(&reload.stderr())).then_some(reload)
+        });
+        assert!(self.rig.path("paused").exists(), "{}", reload.stderr());
         let acted = act();
         self.write("go", "");
         reload.finish().exits(if succeeds { 0 } else { REFUSED });
@@ -127,6 +165,11 @@ impl Drop for Scene {
             println!("the daemon's log:\n{}", self.daemon.stderr());
         }
     }
+}
+
+/// Whether a refusal is for slow I/O or a busy machine, which no test can rule out.
+pub fn is_put_off(refusal: &str) -> bool {
+    refusal.contains("help: reload again when") || refusal.contains("help: reload when")
 }
 
 pub fn take(space: &Space, name: &str) -> Lock {

@@ -117,7 +117,8 @@ fn waiters_of_different_clients_are_served_in_order_of_arrival() {
 
 #[test]
 fn readers_of_one_machine_do_not_starve_a_writer_of_another() {
-    let rig = Rig::new();
+    // A host forgets another's request after three silent beats.
+    let rig = Rig::with(&small(still()));
     let ([first, second], far) = (rig.hosts(["ada", "ada"]), rig.host("bob"));
     let reader = first.lock("job", Shared).unwrap();
     let writer = Waiting::on(far.lock_async("job", Exclusive));

@@ -22,7 +22,10 @@ fn fifty_lockspaces_are_joined_side_by_side() {
     for path in &paths {
         hylock::format(path, &FormatOptions { hosts: 1, ..small(still()) }).unwrap();
     }
+    // So that none is joined before the last is asked for.
+    let paused = rig.machines.start("ada", "").pause();
     let opens: Vec<_> = paths.iter().map(|path| Waiting::on(options.open_async(path))).collect();
+    drop(paused);
     let take = |open: Waiting<'_, hylock::Result<hylock::Space>>| {
         open.finish().unwrap().try_lock("same", Exclusive).unwrap()
     };
@@ -139,11 +142,12 @@ fn a_hung_lockspace_touches_no_other_and_the_daemon_still_answers() {
     let hung = rig.options("ada").open(&path).unwrap();
     let held = hung.lock("held", Exclusive).unwrap();
 
-    let _frozen = mount.freeze();
+    // A write that shows the holder may be the one that hangs, with any other to its row behind it.
     let before = hung.stats();
+    let _frozen = mount.freeze();
     assert_fails!(hung.lock_timeout("free", Exclusive, MOMENT), Error::TimedOut);
     assert_fails!(rig.options("ada").open_timeout(&unjoined, MOMENT), Error::TimedOut);
-    assert!(hung.stats().lock_writes > before.lock_writes);
+    wait_until("it tells of a write", || hung.stats().lock_writes > before.lock_writes);
     let mut elsewhere = rig.host("ada").lock("elsewhere", Exclusive).unwrap();
     assert!(held.wait_lost_timeout(PATIENCE).is_some());
     elsewhere.set_value("fine").unwrap();

@@ -1,6 +1,9 @@
 //! A real daemon for each machine that a test names.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -10,7 +13,7 @@ use hylock::Options;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::TempDir;
 
-use crate::rig::{Rig, eventually, wait_until};
+use crate::rig::{PATIENCE, Rig, eventually};
 
 /// The machine of every [`Rig::child`].
 pub const CHILDREN: &str = "children";
@@ -74,8 +77,13 @@ impl Daemon {
             .unwrap()
     }
 
+    /// Once it has hung up, its socket has its permissions and this counts against no limit.
     fn wait_until_ready(&self) {
-        wait_until("the daemon listens", || UnixStream::connect(self.socket()).is_ok());
+        let mut socket =
+            eventually("the daemon listens", || UnixStream::connect(self.socket()).ok());
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.shutdown(Shutdown::Write).unwrap();
+        assert_eq!(socket.read(&mut [0]).unwrap(), 0);
     }
 
     pub fn folder(&self) -> PathBuf {
@@ -104,6 +112,10 @@ impl Daemon {
     }
 
     pub fn restart(&self) {
+        // A guard that the last one was starting has its descriptors until the exec.
+        let claim = File::open(self.socket().with_added_extension("lock")).unwrap();
+        eventually("the socket is free", || claim.try_lock().ok());
+        claim.unlock().unwrap();
         *self.process.lock().unwrap() = Daemon::spawn(&self.folder);
         self.wait_until_ready();
     }

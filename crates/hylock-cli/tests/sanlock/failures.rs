@@ -29,13 +29,13 @@ fn holders_keep_their_whole_lease_and_what_killing_does_not_fence_is_never_taken
     unkillable.restrict(flag::RESTRICT_SIGKILL);
     let (warned, unkillable) = (holding(warned, &a), holding(unkillable, &site.lease("b", SHARED)));
     let plain = holding(dead.client(), &site.lease("b", SHARED));
-    drop(holding(dead.client(), &site.lease("c", PERSISTENT)));
+    dead.orphan("c");
     let last = holding(tidy.client(), &d);
     frozen.daemon.process.signal(Signal::STOP);
     [&dead, &tidy].iter().for_each(|host| host.daemon.process.signal(Signal::KILL));
 
     // A host whose only holder has gone is known to have stopped.
-    wait_until("its daemon to exit", || tidy.daemon.process.again().is_none_or(|it| it.is_dead));
+    wait_until("its guard to know", || tidy.daemon.running.stderr().contains("has died"));
     drop(last);
     wait_until("the slot to be freed", || watcher.slot(3).unwrap().state == flag::HOST_DEAD);
     let (rival, nowait) = (watcher.client(), flag::OWNER_NOWAIT);
@@ -68,7 +68,7 @@ fn a_machine_that_left_orphans_behind_does_not_take_its_own_slot_at_once() {
     let site = Site::new();
     let [ada, bob] = site.hosts();
     let lease = site.lease("a", PERSISTENT);
-    assert_eq!(ada.client().acquire(&lease), 0);
+    ada.orphan("a");
     let guard = ada.daemon.guard();
     ada.daemon.process.signal(Signal::KILL);
     wait_until("the guard to exit", || guard.again().is_none_or(|guard| guard.is_dead));

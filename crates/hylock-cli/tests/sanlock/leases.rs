@@ -50,7 +50,7 @@ fn an_idle_lease_looks_free_and_its_version_rises_with_each_grant() {
 
 #[test]
 fn an_idle_lease_never_fails_a_try() {
-    let site = Site::new();
+    let site = Site::with_slow_beat();
     let hosts: [_; 2] = site.hosts();
     let (clients, lease) = (hosts.each_ref().map(Host::client), site.lease("a", 0));
     for client in clients.iter().cycle().take(200) {

@@ -9,7 +9,7 @@ use crate::support::*;
 
 #[test]
 fn a_host_joins_once_and_sees_the_others_as_they_are_now() {
-    let site = Site::new();
+    let site = Site::with_slow_beat();
     let [ada, bob] = site.hosts();
     assert_eq!([ada.add(), ada.on_lockspace(command::INQ_LOCKSPACE, 0, 0)], [EEXIST, 0]);
     let both = [(1, flag::HOST_LIVE), (2, flag::HOST_LIVE)];

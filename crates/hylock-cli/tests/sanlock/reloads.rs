@@ -26,7 +26,7 @@ fn a_reload_keeps_sockets_leases_orphans_terms_and_calls_that_wait() {
     holder.warn_by(&file);
     assert_eq!([holder.acquire_all(flag::ACQUIRE_LVB, &[&a]), ada.client().acquire(&b)], [0, 0]);
     assert_eq!(ada.call(command::SET_LVB, [0; 3], &[a.0.as_bytes(), b"kept"].concat()).result, 0);
-    assert_eq!(cat.client().acquire(&site.lease("c", PERSISTENT)), 0);
+    cat.orphan("c");
     cat.daemon.process.signal(Signal::KILL);
     send(waiter.socket(), command::ACQUIRE, [0, 1, THIS_CLIENT], &acquisition(&[&c]));
     wait_until("the call", || {

@@ -40,6 +40,8 @@ const NAMES: [&str; 4] = ["a", "b", "c", "d"];
 /// A file with a lockspace called `ls`, and its resources.
 pub struct Site {
     pub rig: Rig,
+    /// The lockspace's. A beat is a fifth of it.
+    io_timeout: u32,
 }
 
 pub struct Host<'a> {
@@ -57,11 +59,17 @@ pub struct Reply {
 }
 
 impl Site {
+    /// With a quick beat, whatever lease its hosts ask for.
     pub fn new() -> Site {
-        let site = Site { rig: Rig::empty() };
+        let site = Site { rig: Rig::empty(), io_timeout: 1 };
         File::create(site.file()).unwrap();
         site.configure("");
         site
+    }
+
+    /// A host counts as silent after five beats, and no slow write lasts for five of these.
+    pub fn with_slow_beat() -> Site {
+        Site { io_timeout: 5, ..Site::new() }
     }
 
     pub fn configure(&self, keys: &str) {
@@ -165,9 +173,9 @@ impl Host<'_> {
         self.call(command, [flags, data, 0], self.lockspace().as_bytes()).result
     }
 
-    /// With a quick beat, whatever lease its hosts ask for.
     pub fn write_lockspace(&self) -> i32 {
-        self.call(command::WRITE_LOCKSPACE, [0, 0, 1], self.lockspace().as_bytes()).result
+        let numbers = [0, 0, self.site.io_timeout];
+        self.call(command::WRITE_LOCKSPACE, numbers, self.lockspace().as_bytes()).result
     }
 
     pub fn add(&self) -> i32 {
@@ -212,6 +220,14 @@ impl Host<'_> {
     pub fn declare_dead(&self, host_id: u64) -> i32 {
         let body = [self.lockspace().as_bytes(), self.slot(host_id).unwrap().as_bytes()].concat();
         self.call(command::SET_HOST, [0, flag::SET_HOST_DEAD_EXT, 0], &body).result
+    }
+
+    /// Leaves a lease behind, and has the daemon know. If it died first, its guard would take the
+    /// socket for one that has outlived its process, and wait for good.
+    pub fn orphan(&self, name: &str) {
+        let lease = self.site.lease(name, PERSISTENT);
+        assert_eq!(self.client().acquire(&lease), 0);
+        assert_eq!(self.client().acquire(&lease), EUCLEAN);
     }
 
     pub fn client(&self) -> Client {

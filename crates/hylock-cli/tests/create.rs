@@ -6,7 +6,7 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime};
 
-use common::{Rig, SPACE, start, wait_until};
+use common::{HYLOCK, Rig, SPACE, finish, start};
 use hylock::admin::{self, FormatOptions, Progress};
 use serde_json::json;
 
@@ -73,9 +73,10 @@ fn a_creator_that_was_taken_for_dead_never_links_its_successors_draft() {
 #[test]
 fn a_killed_creator_leaves_no_lockspace_and_the_next_one_tidies_up() {
     let rig = Rig::empty();
-    let creator = start(&mut rig.hylock("ada", ["format", SPACE, "--hosts", "512"]));
-    wait_until("the draft", || rig.path(DRAFT).exists());
-    drop(creator);
+    // The limit kills it at its first write. A signal from here could come after its last.
+    let script = "ulimit -c 0; ulimit -f 0; exec \"$0\" format $1";
+    let creator = finish(rig.command("ada", "sh").args(["-c", script, HYLOCK, SPACE]));
+    assert!(creator.signal.is_some() && rig.path(DRAFT).exists(), "{creator:?}");
     rig.run(["status", SPACE]).fails(66, "there is no lockspace", "hylock format");
 
     assert!(admin::create_if_missing(rig.path(SPACE), &small()).unwrap());

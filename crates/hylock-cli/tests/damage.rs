@@ -10,7 +10,7 @@ use hylock_core::format::{ClaimState, Entry, Knock, SlotState, StoredValue};
 use hylock_core::{Io, Mode, Slot, Value};
 
 /// Two bands, and a row for each lock that is all the same one.
-const SHAPE: &str = "--hosts 10 --locks 1 --beat 100ms --lease 10s --grace 1s";
+const SHAPE: &str = "--hosts 10 --locks 1 --beat 100ms --lease 10s --grace 4s";
 const UNTIL_GO: &str = "while [ ! -e go ] && [ -e test.locks ]; do sleep 0.05; done";
 
 #[derive(Clone, Copy, Debug)]

@@ -4,12 +4,16 @@ mod common;
 
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
+use std::sync::Mutex;
 
 use common::plant::{patch, resize};
 use common::{HYLOCK, Outcome, Rig, SMALL, SPACE, digest, finish, start, wait_until};
 use serde_json::json;
 
 const MIB: u64 = 1 << 20;
+
+/// A new mount namespace copies every test's mounts, and keeps their devices busy until it ends.
+static MOUNT_TABLE: Mutex<()> = Mutex::new(());
 
 fn tool(rig: &Rig, line: &str) -> String {
     let mut words = line.split_whitespace();
@@ -150,6 +154,7 @@ fn a_device_that_is_too_small_is_left_blank() {
 #[test]
 #[ignore = "needs root"]
 fn a_mounted_device_is_refused_even_with_force_and_so_is_its_image() {
+    let _alone = MOUNT_TABLE.lock();
     let rig = Rig::empty();
     let device = Loop::attach(&rig, 32 * MIB, "");
     tool(&rig, &format!("mkfs.ext4 -q {}", device.0));
@@ -218,6 +223,7 @@ fn a_full_file_system_is_left_as_it_was() {
 #[test]
 #[ignore = "needs root"]
 fn a_missing_device_never_becomes_a_file() {
+    let _alone = MOUNT_TABLE.lock();
     let rig = Rig::empty();
     let script = "mount -t tmpfs none /dev && \"$0\" format /dev/sdz; code=$?; ls /dev; exit $code";
     let mut private = rig.command("admin", "unshare");

@@ -36,6 +36,8 @@ fn doctor(rig: &Rig, host: &str, line: &str) -> Running {
 /// Holds the lock named after `host` until its stdin is closed.
 fn holder(rig: &Rig, host: &str, flags: &[&str]) -> Running {
     let mut command = rig.hylock(host, flags);
+    // Slow writes would turn it to the network, and a doctor may not wait for such a host's pulse.
+    command.env("HYLOCK_OVERLOAD", "off");
     let holder = start(command.args(["run", SPACE, host, "--", "cat"]).stdin(Stdio::piped()));
     wait_until("the lock", || rig.lock_status(host)["state"] == "locked");
     holder

@@ -36,6 +36,19 @@ impl Daemon {
         wait_for("the daemon's guard", || <[_; 1]>::try_from(self.children()).ok())[0]
     }
 
+    /// Waits until its guard's notebook shows that it has seen a holder's process.
+    pub fn await_noted(&self, pid: Pid) {
+        let open = std::fs::read_dir(format!("/proc/{}/fd", self.process.pid)).unwrap();
+        let is_notebook = |path: &std::path::PathBuf| {
+            path.read_link().is_ok_and(|name| name.to_string_lossy().contains("hylock-notebook"))
+        };
+        let notebook = open.flatten().map(|entry| entry.path()).find(is_notebook).unwrap();
+        let word = (pid.as_raw_pid() as u64).to_ne_bytes();
+        wait_until("the guard to see the process", || {
+            std::fs::read(&notebook).unwrap().chunks(32).any(|record| record[8..16] == word)
+        });
+    }
+
     fn children(&self) -> Vec<Member> {
         let mut tree = Tree::new(self.process);
         tree.exempt(self.process.pid);

@@ -1,7 +1,6 @@
 //! Fence commands and agents, and `hylock fence`. Keys need real disks: see `hylock-guests`.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::time::Duration;
 
@@ -25,11 +24,14 @@ fn heir(rig: &Rig, options: &[&str]) -> Command {
 
 /// Ends the node and the guard together, so that neither marks the slot.
 fn crash(run: Running) {
-    let both = [node_of(&run).pid, pid(run.pid())];
+    let node = node_of(&run);
+    let both = [node.pid, pid(run.pid())];
     both.into_iter().for_each(|it| kill_process(it, Signal::STOP).unwrap());
     wait_until("both to stop", || both.into_iter().all(is_stopped));
     // The second may have been ended by the first one's death.
     both.into_iter().for_each(|it| _ = kill_process(it, Signal::KILL));
+    // Until its last write has returned it keeps its record locked, and may seem to pulse.
+    wait_until("the node to exit", || !is_alive(&node));
 }
 
 fn calls(rig: &Rig) -> Vec<String> {
@@ -51,7 +53,7 @@ fn a_crashed_hosts_lock_moves_only_once_the_command_has_succeeded() {
 
     let bob = start(&mut heir(&rig, &["--fence-command", COMMAND, "--fence-powers-off"]));
     wait_until("a second try", || calls(&rig).len() >= 2);
-    assert!(bob.stderr().contains("status 3, saying \"no BMC\""), "{}", bob.stderr());
+    wait_until("the complaint", || bob.stderr().contains("status 3, saying \"no BMC\""));
     let dead = ada(&rig);
     assert_eq!((bob.stdout(), &dead["awaits_fence"]), (String::new(), &true.into()));
     assert_eq!(calls(&rig)[0], format!("ada {}.1", dead["slot"]));
@@ -75,10 +77,12 @@ fn a_host_whose_guard_stopped_it_is_not_fenced() {
 #[test]
 fn an_agent_that_powers_a_host_off_frees_its_lock_long_before_its_lease_ends() {
     let rig = Rig::formatted(PATIENT);
-    crash(rig.hold("ada", ""));
+    // A host that died overloaded would be watched for a quarter of the ride-through.
+    crash(rig.hold("ada", "--overload off"));
     let bob = start(&mut heir(&rig, &[]));
-    fs::write(rig.path("agent"), "#!/bin/sh\ncat > input\n").unwrap();
-    fs::set_permissions(rig.path("agent"), fs::Permissions::from_mode(0o755)).unwrap();
+    // If this process wrote it, another test's fork could keep it open, and so too busy to run.
+    let write = "printf '#!/bin/sh\\ncat > input\\n' > agent && chmod +x agent";
+    finish(rig.command("admin", "sh").args(["-c", write])).succeeds();
     let options = ["ada:port=7", "ip={host}-bmc", "adam:port=8", "password=a:b=$c"];
     let mut fence = rig.hylock("admin", ["fence", SPACE, "ada", "--fence-agent", "./agent"]);
     fence.args(options.map(|it| format!("--fence-option={it}")));

@@ -6,10 +6,10 @@ use std::os::unix::process::CommandExt;
 use hylock::guard::Member;
 use rustix::process::{Signal, kill_process_group};
 
-use crate::common::{Outcome, Rig, Running, SPACE, is_served, start, wait_until};
+use crate::common::{Outcome, Rig, Running, SPACE, is_served, start, wait_for, wait_until};
 use crate::support::{
-    BRISK, PATIENT, RunRig, UNTIL_GO, all_gone, find_named, is_alive, is_stopped, node_of, pid,
-    send, tripwire_ends,
+    BRISK, ORDERLY, PATIENT, RunRig, STERN, UNTIL_GO, all_gone, find_named, is_alive, is_stopped,
+    node_of, pid, send, tripwire_ends,
 };
 
 /// A holder with a child and a daemon, and a second host that waits for its lock.
@@ -85,20 +85,20 @@ fn when_the_node_is_killed_the_command_is_warned_and_the_next_holder_starts_at_o
 #[test]
 fn when_the_probe_is_killed_the_command_is_ended() {
     let scene = Scene::new(PATIENT, false, "exit");
-    find_named(scene.run.pid(), "signal-probe").unwrap().signal(Signal::KILL);
+    wait_for("the probe", || find_named(scene.run.pid(), "signal-probe")).signal(Signal::KILL);
     scene.ends().0.exits(75);
 }
 
 #[test]
 fn a_command_that_ignores_the_warning_is_killed() {
-    let scene = Scene::new(BRISK, false, STUBBORN);
+    let scene = Scene::new(STERN, false, STUBBORN);
     scene.node.signal(Signal::KILL);
     scene.ends().0.exits(75);
 }
 
 #[test]
 fn when_the_node_is_frozen_run_ends_the_command_at_the_deadline() {
-    let scene = Scene::new(BRISK, false, STUBBORN);
+    let scene = Scene::new(ORDERLY, false, STUBBORN);
     scene.node.signal(Signal::STOP);
     let (outcome, warned) = scene.ends();
     outcome.fails(75, "lease ran out", "unfinished");
@@ -108,7 +108,7 @@ fn when_the_node_is_frozen_run_ends_the_command_at_the_deadline() {
 #[test]
 fn when_run_is_frozen_the_node_ends_the_command_and_releases() {
     let scene =
-        Scene::new("--hosts 8 --locks 50 --beat 100ms --lease 2s --grace 2s", false, STUBBORN);
+        Scene::new("--hosts 8 --locks 50 --beat 100ms --lease 2s --grace 4s", false, STUBBORN);
     send(&scene.run, Signal::STOP);
     let (outcome, warned) = scene.ends();
     outcome.fails(75, "was frozen", "unfinished");
@@ -119,6 +119,11 @@ fn when_run_is_frozen_the_node_ends_the_command_and_releases() {
 fn when_both_are_killed_the_kernel_ends_the_command() {
     for run_leads in [true, false] {
         let scene = Scene::new(BRISK, run_leads, STUBBORN);
+        if is_served() {
+            // Processes that the daemon's guard has never seen get only a beat in which to exit.
+            let youngest = scene.rig.await_process("daemon");
+            scene.rig.daemon("ada", |daemon| daemon.await_noted(youngest.pid));
+        }
         // Stopped first, so that neither can see the other die.
         let run = Member::read(pid(scene.run.pid())).unwrap();
         for signal in [Signal::STOP, Signal::KILL] {

@@ -86,12 +86,13 @@ fn an_overloaded_host_beats_by_network_and_slows_its_peers_until_it_leaves() {
 
 #[test]
 fn neither_forget_now_nor_format_takes_an_overloaded_host_for_gone() {
-    // It pulses every 20 beats.
-    let rig = Rig::formatted("--hosts 8 --locks 50 --beat 100ms --lease 4s --ride-through 8s");
+    // It pulses every 4 s and may be two beats late. A host that beats by disk would get 3.2 s.
+    let rig = Rig::formatted("--hosts 8 --locks 50 --beat 1s --lease 4s --ride-through 16s");
     let ada = rig.hold("ada", "--overload latency>0s");
     await_host(&rig, "ada", |ada| ada["channel"] == "network");
-    for command in [&["forget", SPACE, "ada", "--now"][..], &["format", SPACE, "--force"]] {
-        assert!(rig.run(command).exits(69).stderr.contains("\"ada\""));
+    let commands = [&["forget", SPACE, "ada", "--now"][..], &["format", SPACE, "--force"]];
+    for command in commands.map(|words| start(&mut rig.hylock("admin", words))) {
+        assert!(command.finish().exits(69).stderr.contains("\"ada\""));
     }
     rig.go();
     ada.finish().succeeds();

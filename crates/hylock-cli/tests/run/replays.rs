@@ -124,7 +124,8 @@ fn the_holder_of_another_lock_replays_and_stays_until_the_replays_daemon_has_end
     let first = rig.await_process("first");
     leave_journal(&rig);
     let next = start(&mut rig.job("cy", "", "echo next >> events"));
-    rig.await_waiters(1);
+    // By name, as ada may have ended before her hold showed, and so be listed too.
+    wait_until("the waiter", || rig.lock_status("job")["waiters"].to_string().contains("\"cy\""));
     wait_until("the command to exit", || !is_alive(&first));
     assert!(holder.is_running());
 

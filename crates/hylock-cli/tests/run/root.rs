@@ -4,12 +4,12 @@ use rustix::process::Signal;
 
 use crate::common::freezable::Freezable;
 use crate::common::{HYLOCK, Rig, SPACE, is_served, start, wait_until};
-use crate::support::{BRISK, PATIENT, RunRig, all_gone, is_alive, node_of};
+use crate::support::{BRISK, RunRig, STERN, all_gone, is_alive, node_of};
 
 #[test]
 #[ignore = "needs root"]
 fn the_lock_is_not_freed_while_a_process_lives_that_run_may_not_signal() {
-    let rig = Rig::formatted(&PATIENT.replace("--grace 4m", "--grace 1s"));
+    let rig = Rig::formatted(STERN);
     // Only root can make such a process, and a daemon's guard may signal whatever root could.
     let script = "echo $$ > other; exec setpriv --reuid 65534 sleep 60";
     let words = ["--bounding-set=-kill", HYLOCK, "run", SPACE, "job", "--", "sh", "-c", script];
@@ -19,7 +19,7 @@ fn the_lock_is_not_freed_while_a_process_lives_that_run_may_not_signal() {
     wait_until("its change of user", || std::fs::read(&name).unwrap() == b"sleep\n");
 
     node_of(&run).signal(Signal::KILL);
-    rig.run_job("bob", "-w 3", "true").exits(1);
+    rig.run_job("bob", "-w 5", "true").exits(1);
     assert!(is_alive(&other) && run.is_running());
     other.signal(Signal::KILL);
     run.finish().exits(75);

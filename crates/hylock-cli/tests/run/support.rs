@@ -13,6 +13,11 @@ pub const PATIENT: &str =
     "--hosts 8 --locks 50 --beat 50ms --lease 5m --grace 4m --ride-through 5m";
 /// For tests that wait for a lease to end.
 pub const BRISK: &str = "--hosts 8 --locks 50 --beat 100ms --lease 2s --grace 2s --ride-through 3s";
+/// The same, with time for a warning to be heard, and for `run` to report before a fuse kills it.
+pub const ORDERLY: &str =
+    "--hosts 8 --locks 50 --beat 100ms --lease 2s --grace 4s --ride-through 3s";
+/// No lease ends by waiting, and a holder that ignores its warning is soon killed.
+pub const STERN: &str = "--hosts 8 --locks 50 --beat 50ms --lease 5m --grace 4s --ride-through 5m";
 
 /// Shell that waits until the test makes the file `go`, or removes its folder.
 pub const UNTIL_GO: &str = "while [ ! -e go ] && [ -e test.locks ]; do sleep 0.02; done";
@@ -69,8 +74,12 @@ impl RunRig for Rig {
 
     #[track_caller]
     fn await_waiters(&self, count: usize) {
-        let waiters = || self.lock_status("job")["waiters"].as_array().map_or(0, Vec::len);
-        wait_until("the waiters to show", || waiters() == count);
+        wait_until("the waiters to show", || {
+            let lock = self.lock_status("job");
+            // Until its hold shows, the holder is listed as a waiter.
+            (count == 0 || lock["state"] == "locked")
+                && lock["waiters"].as_array().map_or(0, Vec::len) == count
+        });
     }
 
     #[track_caller]

@@ -9,10 +9,7 @@ use rustix::process::Signal;
 use crate::common::{Rig, SPACE, finish, start, wait_for, wait_until};
 use crate::fencing::{EVERYONE, STUBBORN, Scene};
 use crate::holder::Holder;
-use crate::support::{BRISK, PATIENT, RunRig, all_gone, is_alive};
-
-/// No lease ends by waiting, and a holder that ignores its warning is soon killed.
-const STERN: &str = "--hosts 8 --locks 50 --beat 50ms --lease 5m --grace 2s --ride-through 5m";
+use crate::support::{BRISK, ORDERLY, PATIENT, RunRig, STERN, all_gone, is_alive};
 
 fn daemon(rig: &Rig) -> Member {
     rig.daemon("ada", |daemon| daemon.process)
@@ -65,7 +62,7 @@ fn when_the_daemon_is_killed_the_command_is_warned_once_and_the_next_holder_star
 
 #[test]
 fn when_the_daemon_is_frozen_the_command_is_ended_at_the_deadline() {
-    let scene = Scene::new(BRISK, false, STUBBORN);
+    let scene = Scene::new(ORDERLY, false, STUBBORN);
     daemon(&scene.rig).signal(Signal::STOP);
     let (outcome, warned) = scene.ends();
     outcome.exits(75);
@@ -197,7 +194,7 @@ fn the_guard_signals_nothing_that_the_clients_user_could_not() {
     let holder = nobodys_holder(&rig);
     let evict = start(&mut rig.hylock("admin", ["evict", SPACE, "job"]));
     assert_eq!(holder.finish(), Some(15));
-    rig.run_job("bob", "-w 3", "true").exits(1);
+    rig.run_job("bob", "-w 5", "true").exits(1);
     assert!(is_alive(&holder.child) && !rig.path("warned").exists());
     holder.child.signal(Signal::KILL);
     evict.finish().succeeds();

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use hylock::guard::Member;
 use hylock::{Mode, Options};
-use rustix::process::{Pid, Signal, Uid, WaitOptions, chdir, waitpid};
+use rustix::process::{Signal, Uid, WaitOptions, chdir, waitpid};
 
-use crate::common::{Rig, SPACE, wait_until};
+use crate::common::{Rig, SPACE};
 use crate::support::{RunRig, UNTIL_GO};
 
 /// A fork of the test, killed on drop. It releases its lock once the file `release` exists.
@@ -50,7 +50,7 @@ impl Holder {
         rig.await_line("held");
         let holder = Holder { process, child: rig.await_process("child") };
         if is_deadly {
-            rig.daemon("ada", |daemon| await_noted(&daemon.process, holder.child.pid));
+            rig.daemon("ada", |daemon| daemon.await_noted(holder.child.pid));
         }
         holder
     }
@@ -65,17 +65,4 @@ impl Drop for Holder {
     fn drop(&mut self) {
         [self.process, self.child].iter().for_each(|process| process.signal(Signal::KILL));
     }
-}
-
-/// Waits until the guard's notebook shows that it has seen a process.
-fn await_noted(daemon: &Member, pid: Pid) {
-    let open = fs::read_dir(format!("/proc/{}/fd", daemon.pid)).unwrap();
-    let is_notebook = |path: &std::path::PathBuf| {
-        path.read_link().is_ok_and(|name| name.to_string_lossy().contains("hylock-notebook"))
-    };
-    let notebook = open.flatten().map(|entry| entry.path()).find(is_notebook).unwrap();
-    let word = (pid.as_raw_pid() as u64).to_ne_bytes();
-    wait_until("the guard to see the child", || {
-        fs::read(&notebook).unwrap().chunks(32).any(|record| record[8..16] == word)
-    });
 }

@@ -1,8 +1,9 @@
 //! Moving from one daemon to the other, and what happens to a host that has not.
 
 use std::fs;
+use std::time::{Duration, Instant};
 
-use crate::common::{finish, start, wait_until};
+use crate::common::{Outcome, PATIENCE, Running, finish, start, wait_until};
 use crate::site::{Kind, SANLOCK, Site};
 
 /// The I/O timeout that a lockspace is made with sets how long joining and converting wait. The one
@@ -17,8 +18,17 @@ const MAKE: &str = "1a write_lockspace none ls:0:@/ids:0 1
 const JOIN: &str = "1a add_lockspace none ls:1:@/ids:0 2";
 const LEAVE: &str = "1a rem_lockspace none ls:1:@/ids:0";
 
-fn convert(site: &Site, to: &str) -> crate::common::Outcome {
-    site.rig.run(["convert", "--to", to, "ids", "leases", "other"])
+fn convert(site: &Site, to: &str) -> Outcome {
+    outwait(start(&mut site.rig.hylock("admin", ["convert", "--to", to, "ids", "leases", "other"])))
+}
+
+/// After one write that is slower than the I/O timeout, a conversion watches for over a minute.
+fn outwait(mut conversion: Running) -> Outcome {
+    let began = Instant::now();
+    while conversion.is_running() && began.elapsed() < PATIENCE {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    conversion.finish()
 }
 
 #[test]
@@ -96,7 +106,7 @@ fn the_way_back_writes_the_very_bytes_that_sanlock_does() {
         let all =
             sizes.map(|path| start(&mut site.rig.hylock("admin", ["convert", "--to", to, path])));
         for running in all {
-            assert!(running.finish().succeeds().stdout.contains("and 1 resource to"));
+            assert!(outwait(running).succeeds().stdout.contains("and 1 resource to"));
         }
         assert_eq!(site.rig.fingerprint() == before, to == "sanlock");
     }

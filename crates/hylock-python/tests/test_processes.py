@@ -18,13 +18,17 @@ def said(script):
         "space.lock('job')",
         "space.lock('job', timeout=1000)",
         "mine.convert('exclusive')",
-        "import asyncio; asyncio.run(asyncio.wait_for(space.lock_async('job'), 1000))",
+        "asyncio.run(awaited())",
     ],
 )
 def test_ctrl_c_ends_a_wait_and_withdraws_it(rig, rival, wait):
     with rival.lock("job") as held:
         script = rig.script(f"""
-            import signal
+            import asyncio, signal
+            async def awaited():
+                # A loop with no handler of its own misses a signal that comes as it goes to sleep.
+                asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, print)
+                await space.lock_async("job")
             signal.signal(signal.SIGINT, signal.default_int_handler)
             mine = space.lock("job", "null")
             try:

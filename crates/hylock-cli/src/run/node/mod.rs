@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use hylock::clock;
 use hylock::guard::{Alarm, Instant, Leash, Member, Schedule, Tree};
-use hylock::{Error, Lapse, Timings};
+use hylock::{Error, Lapse};
 use hylock_sys::signal::{self, Inherited, SignalFd};
 use rustix::io::Errno;
 use rustix::process::{
@@ -32,6 +32,8 @@ use crate::exit;
 
 /// How often to look whether a host that is leaving has left.
 const HOST_POLL: Duration = Duration::from_millis(2);
+/// The longest wait for the library to say why a lease has ended.
+const REASON_WAIT_MAX: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
@@ -58,6 +60,8 @@ struct Node<'a, 'env> {
     status: Option<Outcome>,
     /// What `run` ends with instead.
     verdict: Option<Outcome>,
+    /// Whether the library has said that the holder's lock is lost, and so why.
+    is_loss_explained: bool,
     /// Set once the tree must go.
     kill_at: Option<Instant>,
     is_guard_gone: bool,
@@ -112,6 +116,7 @@ pub fn main(
             is_command_stopped: false,
             status: None,
             verdict: None,
+            is_loss_explained: false,
             kill_at: None,
             is_guard_gone: false,
             signals,
@@ -229,6 +234,7 @@ impl Node<'_, '_> {
     fn hear_attempt(&mut self) {
         while let Some(event) = self.attempt.as_ref().and_then(Attempt::take) {
             let is_wanted = !self.attempt.as_ref().is_some_and(Attempt::is_stopped);
+            self.is_loss_explained |= matches!(event, Event::Lost(_)) && self.has_holder();
             match event {
                 Event::Granted(grant) if is_wanted && self.kill_at.is_none() => {
                     self.phase = Phase::Granted(grant);
@@ -373,10 +379,11 @@ impl Node<'_, '_> {
             if self.leash.is_lost() || clock::now() >= self.leash.expiry() {
                 self.lose(LEASE_OVER);
                 // The library ends the lease first, and says why a moment later.
-                let Timings { beat, grace, .. } = self.plan.timings;
-                let attempt = self.attempt.as_ref().map(AsFd::as_fd);
-                self.alarm.wait([attempt], clock::now() + beat.min(grace / 16));
-                self.hear_attempt();
+                if let Some(attempt) = self.attempt.as_ref().filter(|_| !self.is_loss_explained) {
+                    let patience = (self.plan.timings.grace / 4).min(REASON_WAIT_MAX);
+                    self.alarm.wait([Some(attempt.as_fd())], clock::now() + patience);
+                    self.hear_attempt();
+                }
             }
             work = match (&self.verdict, &self.status) {
                 _ if self.gate.has_failed() => Work::Untouched,

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use hylock_core::Slot;
 use hylock_core::format::{Damage, Heartbeat, SUPERBLOCKS_LENGTH, SlotState, Superblock};
+use hylock_core::{Instant, Slot};
 
 use super::{AreaError, Result, SpaceArea, before_writing, explain, read, read_at, write_unopened};
 use crate::clock;
@@ -45,8 +45,11 @@ fn has_live_host(disk: &Disk, superblock: &Superblock) -> Result<bool> {
         other => other?,
     };
     let watched_until = clock::now() + WATCH_LEAST.max(superblock.timings.slow_beat() * 2);
-    while !before.is_empty() && clock::now() < watched_until {
+    // Only a look that began after that proves the silence, however long this process was paused.
+    let mut looked_at = Instant(0);
+    while !before.is_empty() && looked_at < watched_until {
         std::thread::sleep(superblock.timings.beat / 2);
+        looked_at = clock::now();
         if members()?.iter().any(|heartbeat| !before.contains(heartbeat)) {
             return Ok(true);
         }

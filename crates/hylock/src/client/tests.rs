@@ -6,11 +6,12 @@ use std::time::Duration;
 use hylock_core::{
     Channel, Demand, Ending, Grant, Holder, HostId, Label, Lapse, Mode, Refusal, Value,
 };
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::wire::{self, ASK_MAX, Answer, Ask, Failure, Garbled, Order, Tell};
 use crate::guard::Minder;
-use crate::{Peer, Stats};
+use crate::{Error, Peer, Stats};
 
 fn asks() -> Vec<Ask<'static>> {
     let holder = Holder { pid: 7, label: Label::truncating("me") };
@@ -117,4 +118,13 @@ fn a_frame_is_taken_only_when_whole_exact_and_within_the_limit() {
         bytes.push(0);
         assert_eq!(take(&bytes, ASK_MAX), Err(Garbled));
     }
+}
+
+#[test]
+fn a_read_that_fails_in_the_daemon_is_blamed_on_the_storage() {
+    let told = |errno| {
+        Failure::from(Error::io("read it", errno)).into_error("socket".as_ref(), "space".as_ref())
+    };
+    assert!(matches!(told(Errno::IO), Error::Storage { .. }));
+    assert!(matches!(told(Errno::MFILE), Error::Daemon { .. }));
 }

@@ -162,6 +162,9 @@ impl From<Error> for Failure {
                 Failure::NoSlot { live, crashed, damaged }
             }
             Error::Storage { cause, .. } => Failure::Storage(cause),
+            Error::Io { action, cause, .. } if Errno::from_io_error(&cause) == Some(Errno::IO) => {
+                Failure::Storage(format!("cannot {action}: {cause}"))
+            }
             Error::Replaced { .. } => Failure::Replaced,
             other => Failure::Other(other.to_string()),
         }

@@ -91,12 +91,22 @@ impl Drill {
     fn short_timings(self) -> Timings {
         // Where witnesses should bring the takeover, nothing else can while the drill waits.
         let is_by_witnesses = matches!(self, Drill::Vanish | Drill::Isolation);
-        Timings {
+        let timings = Timings {
             beat: Duration::from_millis(400),
             lease: Duration::from_secs(4),
             grace: Duration::from_secs(2),
             ride_through: Duration::from_secs(if is_by_witnesses { 3600 } else { 16 }),
             ..Timings::default()
+        };
+        match self {
+            // An answer that is a beat late makes the asker give up its claim after its next turn,
+            // and it can stake no other while the storage stalls.
+            Drill::Stall => Timings {
+                beat: timings.lease / 3,
+                ride_through: Duration::from_secs(24),
+                ..timings
+            },
+            _ => timings,
         }
     }
 

@@ -79,9 +79,13 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        // Version 1 cannot kill, but its members are in a unified group too.
-        let _ = self.kill();
-        if !wait::insist(|| fs::remove_dir(&self.0).is_ok()) {
+        // Each time, since a program that has just been started may join after a kill.
+        let is_removed = wait::insist(|| {
+            // Version 1 cannot kill, but its members are in a unified group too.
+            let _ = self.kill();
+            fs::remove_dir(&self.0).is_ok()
+        });
+        if !is_removed {
             eprintln!("cannot remove {:?}", self.0);
         }
     }

@@ -14,6 +14,8 @@ partition=$(realpath $divided)1
 if on a; then
     echo 'start=2048' | sfdisk -q $divided
     hylock format $small "${small_space[@]}" --sector-size 512
+    # Now, since a later copy could have the daemon's claims, which would stand for a ride-through.
+    dd if=$small of=unused bs=1M count=1 iflag=direct status=none
     for space in $large $partition $san; do
         hylock format "$space" "${small_space[@]}"
     done
@@ -55,7 +57,7 @@ on a && has '^WARNING +multipath .* queues I/O without end' $report
 on b && has '^ok +multipath .* fails I/O at once' $report
 
 say 'two copies, to show that the record tells'
-dd if=$small of=/run/copy bs=1M count=1 iflag=direct status=none
+cp unused /run/copy
 modprobe loop
 copy=$(losetup --find --show /run/copy)
 mkdir -p copies

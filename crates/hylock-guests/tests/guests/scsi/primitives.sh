@@ -62,7 +62,8 @@ refused 'same world-wide name' run --fence-disk "${data[0]}" --fence-disk "${dat
 say "what each primitive costs"
 reservation-costs "${locks[@]}" 60 0 | tee /run/costs
 # One each, except where the last holder's claim has yet to be withdrawn, and it is asked instead.
-has '^scsi2 +off +(1000|[7-9][0-9]{2}) ' /run/costs
+# Under SCSI-2, a host whose I/O a slow holder has kept out reserves too, to see if that is dead.
+has '^scsi2 +off +(10|[7-9])[0-9]{2} ' /run/costs
 has '^scsi3 +off +(1000|[7-9][0-9]{2}) +0 ' /run/costs
 # Ten of sixty, and more if a slow link makes a lock pass through the disk.
 has '^scsi2 +on +[1-6][0-9]{2} ' /run/costs

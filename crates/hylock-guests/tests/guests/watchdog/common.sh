@@ -1,7 +1,8 @@
 export HYLOCK_NO_NETWORK=1
 unset HYLOCK_WATCHDOG
 # With no ride-through beyond the lease, a takeover comes as early as it ever can.
-timings=(--hosts 4 --locks 10 --beat 500ms --lease 5s --ride-through 5s --grace 4s)
+# The guard has 3/8 of grace between its SIGKILL and the reset, and a starved guest needs them.
+timings=(--hosts 4 --locks 10 --beat 500ms --lease 5s --ride-through 5s --grace 6s)
 
 # start_daemon OPTION...: sets $daemon, and waits until it has joined the disk.
 start_daemon() {

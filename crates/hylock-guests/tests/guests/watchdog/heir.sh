@@ -1,17 +1,19 @@
-# take WATCHDOG: waits for the lock, and says whether the other machine ran on after that.
+# take WATCHDOG: waits for the lock, and notes the other machine's signs of life so far.
 take() {
     await held-$1
-    hylock run /dev/disk0 job -c 'wc -c <alive >/run/before; sleep 2; wc -c <alive >/run/after' &
+    hylock run /dev/disk0 job -c 'wc -c <alive >/run/before' &
     eventually shows "waiting .* heir"
     announce waiting-$1
     wait $!
-    if cmp -s /run/before /run/after; then verdict=down; else verdict=running; fi
-    say "with the watchdog $1, the holder's machine was $verdict"
+    say "with the watchdog $1, the lock has been taken over"
 }
+has_run_on() { (($(wc -c <alive) > $(</run/before))); }
 
 take off
-[[ $verdict == running ]] || fail "this test cannot tell a reset from none"
+# Otherwise this test could not tell a reset from none.
+eventually has_run_on
 announce taken-off
 take auto
 has "stuck .* signals, watchdog" /run/status
-[[ $verdict == down ]] || fail "the lock was taken over before the reset"
+sleep 2
+if has_run_on; then fail "the lock was taken over before the reset"; fi

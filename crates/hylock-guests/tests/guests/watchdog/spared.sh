@@ -3,7 +3,9 @@ hylock format /dev/disk0 "${timings[@]}"
 is() { [[ $(</sys/class/watchdog/watchdog0/state) == "$1" ]]; }
 guard() { cat /proc/$daemon/task/*/children; }
 # Longer than a lease and its grace.
-outwait() { sleep 10; }
+outwait() { sleep 12; }
+# With so short a lease, one slow pulse or a slow start of the new program puts a reload off.
+reloads() { hylock reload 2>/run/refusal || ! has 'help: reload (again )?when' /run/refusal; }
 
 say "a holder outlives its guard and a reload"
 start_daemon
@@ -11,7 +13,7 @@ has "signals, watchdog" /run/status
 is active
 hold /dev/disk0
 kill -KILL $(guard)
-hylock reload
+eventually reloads
 outwait
 kill -0 $holder
 

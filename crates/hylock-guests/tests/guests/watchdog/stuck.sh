@@ -17,6 +17,7 @@ for watchdog in off auto; do
     await taken-$watchdog
     thaw
     kill -KILL $daemon
+    exits 137 wait $daemon
     # On a slow machine its own timer may kill it before it can exit with 75.
     wait $run || true
 done

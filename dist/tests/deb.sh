@@ -108,7 +108,8 @@ else
         COMP_WORDS=(hylock rel) COMP_CWORD=1; _hylock hylock rel hylock; [[ $COMPREPLY == reload ]]'
     hylock daemon &
     daemon=$!
-    eventually test -S $socket
+    # Until the socket listens, a client would be a host of its own.
+    eventually grep -q " 00010000 .* $socket$" /proc/net/unix
 fi
 hold
 [[ $(hylock status "$space") == *"$daemon (daemon)"* ]]

@@ -26,9 +26,10 @@ impl<'site> Server<'site> {
         machine.attach("locks");
         machine.attach("data");
         // With so long a ride-through, only the other host's word can free a dead one's lock.
+        // A host drops a witness that has not answered for five beats, so those are not too short.
         machine.run(
             "hylock status /dev/mapper/locks || hylock format /dev/mapper/locks --hosts 4 \
-                 --locks 10 --beat 200ms --lease 5s --grace 1s --ride-through 1h
+                 --locks 10 --beat 500ms --lease 5s --grace 1s --ride-through 1h
              install -d -o postgres /run/postgresql",
         );
         locking.set_up(&machine, "/usr/local/bin/with-database");

@@ -140,9 +140,15 @@ impl Wards {
         if beat.is_some() {
             self.census.glance(&mut families(self.wards.values_mut()));
         }
+        // A daemon that has died during this round could not hear a socket close.
+        let daemon_lives =
+            || self.daemon.is_none_or(|pid| Member::read(pid).is_some_and(|it| !it.is_dead));
         for ward in self.wards.values_mut().filter(|it| it.ending.is_none()) {
             let is_alive = |holder: &Member| holder.again().is_some_and(|it| !it.is_dead);
-            if matches!(ward.stopping, Stopping::Asked(_)) && !ward.family.holders().any(is_alive) {
+            if matches!(ward.stopping, Stopping::Asked(_))
+                && !ward.family.holders().any(is_alive)
+                && daemon_lives()
+            {
                 ward.empty_glances = ward.empty_glances.saturating_add(1);
                 // At first, the daemon may merely have yet to hear of the exit.
                 if ward.empty_glances == 10 {
@@ -264,4 +270,38 @@ impl Ward {
 
 fn families<'a>(wards: impl Iterator<Item = &'a mut Ward>) -> Vec<&'a mut Family> {
     wards.map(|ward| &mut ward.family).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use rustix::process::{WaitId, WaitIdOptions, getpid, waitid};
+
+    use super::*;
+
+    #[test]
+    fn a_holders_exit_is_doubted_only_while_the_daemon_could_hear_of_it() {
+        let mut child = Command::new("true").spawn().unwrap();
+        let dead = Pid::from_child(&child);
+        waitid(WaitId::Pid(dead), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT).unwrap();
+        let seat = Seat::from(hylock_sanlock::Seat(0));
+        let doubts = [getpid(), dead].map(|daemon| {
+            let notebook = Notebook::new(tempfile::tempfile().unwrap());
+            let mut wards = Wards::new(notebook, Some(daemon), Log::start().unwrap());
+            let ward = Ward {
+                family: Family::new([]),
+                stopping: Stopping::Asked(Signals { may_term: true, may_kill: true }),
+                timings: Timings::default(),
+                minders: Vec::new(),
+                ending: None,
+                empty_glances: 0,
+            };
+            wards.wards.insert(seat, ward);
+            wards.glance(clock::now());
+            wards.wards[&seat].empty_glances
+        });
+        child.wait().unwrap();
+        assert_eq!(doubts, [1, 0]);
+    }
 }

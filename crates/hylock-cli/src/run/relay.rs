@@ -23,6 +23,8 @@ pub struct Relay {
     received: HashSet<i32>,
     /// Whether `run` has been asked to stop since the command last did.
     is_stop_asked: bool,
+    /// Whether the command alone has been passed a stop since the last SIGCONT.
+    has_passed_stop: bool,
     /// The signal that stopped the command, until `run` has dealt with that.
     stop: Option<Signal>,
     /// How many SIGCONTs the probe, and the node, have yet to answer for. Each may undo that stop.
@@ -48,6 +50,7 @@ impl Relay {
             job,
             received: HashSet::new(),
             is_stop_asked: false,
+            has_passed_stop: false,
             stop: None,
             continues_asked: 0,
             continues_relayed: 0,
@@ -199,6 +202,11 @@ impl Relay {
     }
 
     fn send(&mut self, signal: Signal, to_group: bool, line: &Line<Order, Report>) {
+        self.has_passed_stop |= job::is_job_stop(signal) && !to_group;
+        // A SIGCONT that the command had along with `run` may have overtaken that stop.
+        if signal == Signal::CONT && std::mem::take(&mut self.has_passed_stop) && to_group {
+            self.send(signal, false, line);
+        }
         self.continues_relayed += usize::from(signal == Signal::CONT);
         line.send(&Order::Relay { signal: signal.as_raw(), to_group });
     }

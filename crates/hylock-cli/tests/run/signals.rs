@@ -128,13 +128,22 @@ fn a_suspended_job_keeps_its_lock_past_the_lease_and_carries_on() {
     assert_eq!(run.finish().signal, Some(15));
 }
 
+const LISTENER: &str =
+    "sleep 600 & trap 'printf x >> heard' WINCH; echo $$ > ada; while :; do wait; done";
+
+/// Only a `run` that runs passes a signal on, and only a [`LISTENER`] that runs hears it.
+#[track_caller]
+fn await_running(rig: &Rig, run: &Running, times: u64) {
+    send(run, Signal::WINCH);
+    let heard = || fs::metadata(rig.path("heard")).map_or(0, |file| file.len());
+    wait_until("both to carry on", || heard() == times);
+}
+
 #[test]
 fn a_job_carries_on_however_soon_after_its_stop_it_is_continued() {
     for run_leads in [true, false] {
         let rig = Rig::formatted(PATIENT);
-        let script = "sleep 600 & trap 'printf x >> heard' WINCH; echo $$ > ada
-                      while :; do wait; done";
-        let (run, caller) = start_in_group(&rig, run_leads, script);
+        let (run, caller) = start_in_group(&rig, run_leads, LISTENER);
         let group = pid(caller.as_ref().unwrap_or(&run).pid());
         let command = rig.await_process("ada");
         // SIGCONT sweeps across the moment in which `run` follows the command's stop.
@@ -144,10 +153,7 @@ fn a_job_carries_on_however_soon_after_its_stop_it_is_continued() {
             let stopped_at = Instant::now();
             while stopped_at.elapsed() < Duration::from_micros(round) {}
             kill_process_group(group, Signal::CONT).unwrap();
-            // Only a `run` that runs passes this on, and only a command that runs hears it.
-            send(&run, Signal::WINCH);
-            let heard = || fs::metadata(rig.path("heard")).map_or(0, |file| file.len());
-            wait_until("both to carry on", || heard() == round);
+            await_running(&rig, &run, round);
         }
     }
 }

@@ -2,44 +2,22 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use hylock::areas::{self, AreaError, Name, Resource, ResourceArea, Shape, SpaceArea};
 use hylock::client::wire::{Answer, Order};
 use hylock::disk::{Access, Disk};
-use hylock::guard::Tether;
-use hylock::hosting::{Event, HostKey, Hosted, Place, Sink};
+use hylock::hosting::{Event, Hosted, Place};
 use hylock::{HostId, Mode, Options};
-use hylock_core::format::Superblock;
 use hylock_core::{Ending, Grant, Handle, Refusal, Slot};
 
+use crate::mailbox::Mailbox;
 use crate::rig::PATIENCE;
 
 const SHAPE: Shape = Shape { sector_size: 4096, length: 1 << 17, slots: 20 };
 const SPACE_AT: u64 = 1 << 17;
 const VM_AT: u64 = 2 << 17;
-
-struct Mailbox(Sender<Event>);
-
-impl Sink for Mailbox {
-    fn push(&self, _: HostKey, event: Event) {
-        let _ = self.0.send(event);
-    }
-
-    fn flush(&self) {}
-
-    fn catch_up(&self) {}
-
-    fn tether(
-        &self,
-        _: HostKey,
-        _: &Disk,
-        _: &Superblock,
-    ) -> hylock::Result<Option<Arc<dyn Tether>>> {
-        Ok(None)
-    }
-}
 
 /// One file with a lockspace and a resource.
 struct Leases {
@@ -77,7 +55,7 @@ impl Leases {
         let disk = Disk::open(&self.path, Access::Write).unwrap();
         let place = Place::fixed(&options, disk, superblock, slot, PATIENCE * 5).unwrap();
         let (sender, events) = mpsc::channel();
-        let host = Hosted::start(&place, 0, Arc::new(Mailbox(sender)), false, None).unwrap();
+        let host = Hosted::start(&place, 0, Arc::new(Mailbox(sender, None)), false, None).unwrap();
         let Ok(Event::Joined(id)) = events.recv_timeout(PATIENCE) else { panic!("not joined") };
         Member { host, id, events, path: self.path.clone() }
     }

@@ -3,20 +3,19 @@
 use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 use std::os::unix::process::ExitStatusExt;
-use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::{env, fs, thread};
 
 use hylock::Mode::Exclusive;
 use hylock::disk::{Access, Disk};
 use hylock::guard::Tether;
-use hylock::hosting::{Event, HostKey, Hosted, Place, Sink};
+use hylock::hosting::{Event, Hosted, Place};
 use hylock::{Error, FormatOptions, Lapse, clock};
-use hylock_core::format::Superblock;
 use hylock_core::{Instant, Tenure};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::process::{Pid, Signal, getpid, kill_process, set_child_subreaper};
 
+use crate::mailbox::Mailbox;
 use crate::rig::*;
 
 #[test]
@@ -127,34 +126,14 @@ impl Tether for SlowGuard {
     }
 }
 
-struct SlowlyGuarded(Sender<Event>);
-
-impl Sink for SlowlyGuarded {
-    fn push(&self, _: HostKey, event: Event) {
-        let _ = self.0.send(event);
-    }
-
-    fn flush(&self) {}
-
-    fn catch_up(&self) {}
-
-    fn tether(
-        &self,
-        _: HostKey,
-        _: &Disk,
-        _: &Superblock,
-    ) -> hylock::Result<Option<Arc<dyn Tether>>> {
-        Ok(Some(Arc::new(SlowGuard::default())))
-    }
-}
-
 #[test]
 fn a_pause_in_the_middle_of_a_beat_is_not_blamed_on_the_guard() {
     let rig = Rig::with(&small(mortal()));
     let disk = Disk::open(&rig.path, Access::Write).unwrap();
     let (place, (sender, events)) =
         (Place::new(&rig.options("ada"), disk).unwrap(), mpsc::channel());
-    let _host = Hosted::start(&place, 0, Arc::new(SlowlyGuarded(sender)), false, None).unwrap();
+    let mailbox = Mailbox(sender, Some(Arc::new(SlowGuard::default())));
+    let _host = Hosted::start(&place, 0, Arc::new(mailbox), false, None).unwrap();
     let events = [(); 3].map(|()| events.recv_timeout(PATIENCE).unwrap());
     assert!(
         matches!(events, [Event::Joined(_), Event::Lapsed(Lapse::Paused), Event::Ended(_)]),

@@ -11,6 +11,7 @@ mod journals;
 mod ledger;
 mod loss;
 mod machines;
+mod mailbox;
 mod manual;
 mod membership;
 mod opening;
